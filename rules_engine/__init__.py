@@ -1,0 +1,1 @@
+"""Rule-driven retries for job queues."""

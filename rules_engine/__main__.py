@@ -1,0 +1,3 @@
+from rules_engine.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""Options that several commands share."""
+
+import getpass
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rules_engine.times import parse_duration, parse_rate, parse_time
+
+
+def _parsed_by(parse: Callable[[str], Any], type_name: str) -> click.ParamType:
+    class Parsed(click.ParamType):
+        name = type_name
+
+        def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+            try:
+                return parse(str(value))
+            except ValueError as error:
+                self.fail(str(error), param, ctx)
+
+    return Parsed()
+
+
+def _parse_moment(text: str) -> float:
+    import time
+
+    return parse_time(text) if "-" in text or text.isdigit() else time.time() - parse_duration(text)
+
+
+DURATION = _parsed_by(parse_duration, "duration")
+RATE = _parsed_by(parse_rate, "rate")
+MOMENT = _parsed_by(_parse_moment, "time")  # ISO 8601, or a duration ago
+
+rules_option = click.option(
+    "--rules",
+    type=click.Path(exists=True, path_type=Path),
+    help="A rule file, or a folder of them.  [default: the generic rules]",
+)
+ledger_option = click.option(
+    "--ledger",
+    "ledger_url",
+    metavar="URL",
+    default="sqlite:///rules-engine.db",
+    show_default=True,
+    help="sqlite:///FILE or postgresql://...",
+)
+format_option = click.option(
+    "--format", "output", type=click.Choice(["table", "json"], case_sensitive=False), default="table", show_default=True
+)
+max_priority_option = click.option(
+    "--max-priority",
+    type=click.IntRange(0, 255),
+    default=9,
+    show_default=True,
+    help="Where bumps stop: the job queues' x-max-priority.",
+)
+author_option = click.option("--author", default=getpass.getuser, help="Who is doing this.  [default: your login]")
+reason_option = click.option("--reason", default="", help="Why, for whoever looks next.")

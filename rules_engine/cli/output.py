@@ -1,0 +1,49 @@
+"""Printing results. Users' text stays text: no terminal escapes, no markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """`text` with control characters spelled out. `lines` keeps its line breaks."""
+    return _CONTROL.sub(lambda found: found[0] if lines and found[0] == "\n" else ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    """Print one line."""
+    click.echo(printable(text), err=err)
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Numbers are set right. Long cells wrap in a terminal, and stay on one line in a pipe."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def cell(value: object) -> Text:
+        return Text("" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value)))
+
+    listed = list(rows)
+    table = Table(box=None, pad_edge=False)
+    for place, header in enumerate(headers):
+        numeric = any(isinstance(row[place], int | float) for row in listed)
+        table.add_column(Text(header), justify="right" if numeric else "left", overflow="fold")
+    for row in listed:
+        table.add_row(*map(cell, row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -1,0 +1,48 @@
+"""What a worker told us, in the one shape that every kind of queue is read into."""
+
+from typing import Any, Final, Literal
+
+from msgspec import Struct
+
+EventKind = Literal["job-failed", "job-offline", "job-started", "job-completed"]
+FAILED: Final = "job-failed"
+OFFLINE: Final = "job-offline"
+STARTED: Final = "job-started"
+COMPLETED: Final = "job-completed"
+FAILURES: Final = (FAILED, OFFLINE)
+
+
+class Event(Struct, kw_only=True, gc=False):
+    """One report about one attempt. Times are seconds since 1970; `None` means that the report did not say."""
+
+    event: EventKind
+    job_id: str
+    attempt: int | None = None
+    execution: str | None = None
+    queue: str | None = None
+    priority: int = 0
+    type: str | None = None
+    worker: str | None = None
+    time: float | None = None
+    error: str | None = None
+    exception: str | None = None
+    traceback: str | None = None
+    exit_code: int | None = None
+    retry_after: float | None = None
+    duration: float | None = None
+    run: str | None = None
+    checkpoint: bytes | None = None  # JSON
+
+    adapter: str = "plain"
+    message: bytes = b""  # as it arrived; the ledger keeps it, and retries are built from it
+    document: Any = None  # `message`, parsed; JSONPaths and queries look here
+    payload_digest: bytes | None = None  # of what the adapter compares; None if the message carries no payload
+    replaces_payload: bool = False  # retry from this message rather than from the job's first
+    expires: float | None = None  # a retry is useless from then on
+    awaits_ending: bool = False  # a caller waits for either a retry or word that none will come
+    lease_expired: bool = False  # the engine raised this event itself
+
+    @property
+    def text(self) -> str | None:
+        """Error, exception and traceback together."""
+        return "\n".join(filter(None, (self.error, self.exception, self.traceback))) or None
