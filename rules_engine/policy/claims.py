@@ -1,0 +1,124 @@
+"""Leases and the claim: the answers to a worker's start, heartbeat and claim. Each call is safe to repeat."""
+
+from rules_engine.decisions import Answer
+from rules_engine.events import FAILED, OFFLINE, Event
+from rules_engine.policy.job import CALLED_OFF, Claim, FailureKey, Job, Lease
+from rules_engine.policy.reports import CONFLICT, note_conflict
+from rules_engine.policy.step import MOST_REMEMBERED, Step
+
+
+def start(step: Step, call: Event, lease_time: float) -> Answer:
+    """Let one execution of the current attempt run."""
+    if step.conflicts(call):
+        note_conflict(step, call)
+        return Answer(False, CONFLICT)
+    return _run(step, call, lease_time, starting=True)
+
+
+def heartbeat(step: Step, call: Event, lease_time: float) -> Answer:
+    """Renew the lease. A zombie may go on without one, because it can still be the first to finish."""
+    return _run(step, call, lease_time, starting=False)
+
+
+def claim(step: Step, call: Event, lease_time: float, *, idempotent: bool) -> Answer:
+    """The first execution to ask may publish, whichever attempt it runs."""
+    job = step.job
+    attempt, execution = _identity(call)
+    step.see_attempt(attempt)
+    if reason := _why_barred(job, attempt, execution):
+        return _refuse(step, call, "claim", reason)
+    if job.claim is None:
+        step.settle(attempt, "started")
+        # Whoever held the lease is about to be stopped, and its delivery with it.
+        job.owed = job.owed or (job.lease is not None and job.lease.execution != execution)
+        job.token += 1
+        worker = call.worker or (job.lease.worker if job.lease and job.lease.execution == execution else None)
+        job.claim, job.state = Claim(execution, attempt, job.token, idempotent, worker), "publishing"
+        _forgive(job, execution)
+        step.record("claimed", f"token {job.token}" + (", idempotent" if idempotent else ""), call)
+    if job.state == "publishing":
+        job.lease = Lease(execution, attempt, step.now + lease_time, job.claim.worker)
+    return Answer(True, token=job.claim.token)
+
+
+def _identity(call: Event) -> tuple[int, str]:
+    assert call.attempt is not None
+    assert call.execution is not None
+    return call.attempt, call.execution
+
+
+def _run(step: Step, call: Event, lease_time: float, *, starting: bool) -> Answer:
+    job = step.job
+    attempt, execution = _identity(call)
+    verb = "start" if starting else "heartbeat"
+    step.see_attempt(attempt)
+    if reason := _why_barred(job, attempt, execution):
+        job.owed = job.owed or (job.state == "publishing" and execution not in job.released)
+        return _refuse(step, call, verb, reason)
+
+    if job.lease and job.lease.execution == execution:
+        job.lease.until = step.now + lease_time
+        job.checkpoint = call.checkpoint or job.checkpoint
+        if starting and job.source is None and call.payload_digest is not None:
+            step.learn(call, step.record("described", "its start arrived after its first heartbeat", call))
+    elif job.claim:
+        pass  # The holder is alive after all, but only its report or a person settles an uncertain job.
+    elif over := _why_attempt_is_over(job, attempt):
+        if starting:
+            return _refuse(step, call, verb, over)
+    elif job.lease:
+        job.owed = True
+        return _refuse(step, call, verb, "another execution of this attempt is running")
+    else:
+        step.settle(attempt, "started")
+        job.state, job.lease = "running", Lease(execution, attempt, step.now + lease_time, call.worker)
+        _forgive(job, execution)
+        record = step.record("started", "" if starting else "first heard of by its heartbeat", call)
+        if starting:
+            step.learn(call, record)
+    return Answer(True, checkpoint=job.checkpoint if starting else None)
+
+
+def _why_barred(job: Job, attempt: int, execution: str) -> str | None:
+    """Why this execution may neither run nor publish."""
+    if job.state == "completed" or job.state in CALLED_OFF:
+        return f"the job is already {job.state}"
+    if job.claim:
+        return None if job.claim.execution == execution else f"attempt {job.claim.attempt} holds the claim"
+    if execution in job.released:
+        return "its claim was released"
+    if attempt < job.floor:
+        return f"the job completed, and was rerun as attempt {job.floor}"
+    if job.ended == job.attempt:
+        return "its caller has already been told that it failed"
+    if FailureKey(attempt, FAILED, execution) in job.decided:
+        return "this execution has reported its failure"
+    return None
+
+
+def _why_attempt_is_over(job: Job, attempt: int) -> str | None:
+    if attempt < job.attempt:
+        return f"attempt {job.attempt} has replaced this one"
+    # If no rule retries an offline job, the broker's redelivery is its only way to finish.
+    if job.has_decided(attempt, FAILED) or (job.has_decided(attempt, OFFLINE) and job.state not in _STILL_OPEN):
+        return "this attempt has already run and failed"
+    return None
+
+
+_STILL_OPEN = ("unmatched", "running")
+
+
+def _refuse(step: Step, call: Event, verb: str, reason: str) -> Answer:
+    job = step.job
+    attempt, execution = _identity(call)
+    refused = job.refused or {}
+    is_holder = job.claim is not None and job.claim.execution == execution
+    if execution not in refused and not is_holder and len(refused) < MOST_REMEMBERED:
+        job.refused = {**refused, execution: attempt}
+        step.record("refused", f"at its {verb}: {reason}", call)
+    return Answer(False, reason)
+
+
+def _forgive(job: Job, execution: str) -> None:
+    if job.refused and execution in job.refused:
+        job.refused = {other: attempt for other, attempt in job.refused.items() if other != execution} or None

@@ -1,0 +1,71 @@
+"""JSON as workers write it, and the exact text of one member of it."""
+
+import json
+import re
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from rules_engine.errors import BadEvent
+
+_decode = msgspec.json.Decoder().decode
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_sorted = msgspec.json.Encoder(order="sorted").encode
+_lenient = json.JSONDecoder()
+_NEXT_TOKEN = re.compile(r"[^\s:,]")
+_ZERO_FRACTION = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?<=\d)(\.0)(?=[,\]}]|$)')
+
+
+def parse_json(message: bytes) -> Any:
+    """Python's own `json` writes NaN and lone surrogates, which strict parsers refuse. Both are read."""
+    try:
+        try:
+            return _decode(message)
+        except (msgspec.MsgspecError, UnicodeDecodeError):
+            return json.loads(message.decode("utf-8-sig"))
+    except RecursionError:
+        raise BadEvent("nested too deeply") from None
+    except ValueError as error:
+        raise BadEvent(f"not valid JSON: {error}") from None
+
+
+def dump_json(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value).encode()
+
+
+def member_text(message: bytes, key: str) -> bytes | None:
+    """One top-level member, byte for byte: parsing and writing it again could change its numbers."""
+    try:
+        found = _members(message).get(key)
+        return None if found is None else bytes(found)
+    except (msgspec.MsgspecError, UnicodeDecodeError):
+        tokens = inner_texts(message)
+        members = {json.loads(name): value for name, value in zip(tokens[::2], tokens[1::2], strict=True)}
+        return members.get(key)
+
+
+def inner_texts(message: bytes) -> list[bytes]:
+    """The items of an array, or the keys and values of an object, byte for byte. `parse_json` must accept it."""
+    text = message.decode("utf-8-sig").strip()[1:-1].rstrip()
+    tokens, place = [], 0
+    while found := _NEXT_TOKEN.search(text, place):
+        _, place = _lenient.raw_decode(text, found.start())
+        tokens.append(text[found.start() : place].encode())
+    return tokens
+
+
+def digest(value: Any) -> bytes:
+    """The same for equal values, whichever language wrote them: key order and `1.0` for `1` do not count."""
+    try:
+        text = _sorted(value)
+    except UnicodeEncodeError:
+        text = json.dumps(value, sort_keys=True).encode()
+    except RecursionError:
+        raise BadEvent("nested too deeply") from None
+    if b".0," in text or b".0}" in text or b".0]" in text or text.endswith(b".0"):
+        text = _ZERO_FRACTION.sub(lambda found: b"" if found[1] else found[0], text)
+    return blake2b(text, digest_size=12).digest()
