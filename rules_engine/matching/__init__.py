@@ -1,0 +1,1 @@
+"""Compile a rule set once, match many events."""

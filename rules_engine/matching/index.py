@@ -1,0 +1,58 @@
+"""Every phrase and exact value that the rules look for, so that each field of an event is read only once."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+from rules_engine.events import Event
+from rules_engine.matching.fields import field_reader, is_plain
+from rules_engine.matching.phrases import Phrases, fold
+from rules_engine.rules.schema import Condition
+
+
+class FieldIndex:
+    """The literals of one field, each with its number."""
+
+    def __init__(self, field: str) -> None:
+        self.read = field_reader(field)
+        self.phrases: dict[bytes, int] = {}
+        self.values: dict[Any, int] = {}
+        self.scan: Callable[[bytes, set[int]], None] | None = None
+
+    def look_up(self, values: Sequence[Any], found: set[int]) -> None:
+        for value in values:
+            if self.values and is_plain(value) and value in self.values:
+                found.add(self.values[value])
+            if self.scan and type(value) is str:
+                self.scan(fold(value), found)
+
+
+class LiteralIndex:
+    """Add conditions, seal, then ask which literals an event holds."""
+
+    def __init__(self) -> None:
+        self.fields: dict[str, FieldIndex] = {}
+        self._numbers = count()
+
+    def add(self, condition: Condition) -> frozenset[int] | None:
+        """The numbers of the literals of which a field test needs one, or None if it has no such literals."""
+        choices = condition.in_ or (() if condition.equals is None else (condition.equals,))
+        if condition.field is None or not (condition.contains or (choices and all(map(is_plain, choices)))):
+            return None
+        if condition.field not in self.fields:
+            self.fields[condition.field] = FieldIndex(condition.field)
+        field = self.fields[condition.field]
+        if condition.contains:
+            return frozenset(field.phrases.setdefault(fold(each), next(self._numbers)) for each in condition.contains)
+        return frozenset(field.values.setdefault(choice, next(self._numbers)) for choice in choices)
+
+    def seal(self) -> None:
+        for field in self.fields.values():
+            field.scan = Phrases(field.phrases).scan if field.phrases else None
+
+    def found_in(self, event: Event) -> set[int]:
+        found: set[int] = set()
+        for field in self.fields.values():
+            if values := field.read(event):
+                field.look_up(values, found)
+        return found

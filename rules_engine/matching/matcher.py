@@ -1,0 +1,166 @@
+"""Rules compiled into one matcher, which visits only the rules whose literals an event holds."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from rules_engine.events import Event
+from rules_engine.matching.fields import field_reader, field_test
+from rules_engine.matching.index import LiteralIndex
+from rules_engine.rules.schema import Condition, Rule
+
+
+class Facts:
+    """What has been worked out about one event. Each call has its own, so threads share nothing that changes."""
+
+    __slots__ = ("event", "literals", "search_document", "values")
+
+    def __init__(self, event: Event, literals: set[int]) -> None:
+        self.event = event
+        self.literals = literals
+        self.values: dict[str, Sequence[Any]] = {}
+        self.search_document: Any = None
+
+
+class Compiled(NamedTuple):
+    holds: Callable[[Facts], bool]
+    needs: frozenset[int] | None = None  # literals of which the event must hold one; None if there are no such
+    enough: bool = False  # and holding one settles it
+
+
+class Matcher:
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = tuple(rule for rule in rules if rule.enabled)
+        self.index = LiteralIndex()
+        self._queries: Any = None
+        self._compiled: dict[int, Compiled] = {}  # by id(condition); `rules` keeps the conditions alive
+        self._tests: list[Callable[[Facts], bool] | None] = []
+        self._always: dict[str, list[int]] = defaultdict(list)
+        self._by_literal: dict[int, list[int]] = defaultdict(list)
+        self._complained: set[str] = set()
+        for place, rule in enumerate(self.rules):
+            compiled = self._compile(rule.when) if rule.when else None
+            self._tests.append(compiled.holds if compiled and not compiled.enough else None)
+            if compiled and compiled.needs:
+                for literal in compiled.needs:
+                    self._by_literal[literal].append(place)
+            else:
+                for kind in rule.on:
+                    self._always[kind].append(place)
+        self.index.seal()
+
+    def match(self, event: Event) -> Sequence[Rule]:
+        """Every enabled rule that matches, in order. Never raises: a rule that cannot be evaluated does not match."""
+        try:
+            literals = self.index.found_in(event)
+        except Exception as error:
+            self._complain("a field could not be read, so no rule matches", error)
+            return ()
+        kind = event.event
+        places = self.candidates(kind, literals) if literals else self._always.get(kind, ())
+        matched = []
+        facts = None
+        for place in places:
+            rule, test = self.rules[place], self._tests[place]
+            if kind not in rule.on:
+                continue
+            if test is not None:
+                facts = facts or Facts(event, literals)
+                try:
+                    if not test(facts):
+                        continue
+                except Exception as error:
+                    self._complain(f"rule {rule.name!r} could not be evaluated, so it does not match", error)
+                    continue
+            matched.append(rule)
+        return matched
+
+    def candidates(self, kind: str, literals: set[int]) -> Sequence[int]:
+        """The places in `rules`, in order, of the only rules that an event with these literals can match."""
+        places = set(self._always.get(kind, ()))
+        for literal in literals:
+            places.update(self._by_literal.get(literal, ()))
+        return sorted(places)
+
+    def tester(self, event: Event) -> Callable[[Condition], bool]:
+        """A function that says whether any one condition of these rules holds for the event."""
+        facts = Facts(event, self.index.found_in(event))
+        return lambda condition: self._compiled[id(condition)].holds(facts)
+
+    def _complain(self, what: str, error: Exception) -> None:
+        # Once each, and without the error's text, which may quote a payload.
+        if what not in self._complained:
+            self._complained.add(what)
+            logging.getLogger(__name__).warning("%s: %s", what, type(error).__name__)
+
+    def _compile(self, condition: Condition) -> Compiled:
+        parts = [self._compile(part) for part in condition.parts()]
+        if condition.all:
+            compiled = _all_of(parts)
+        elif condition.any:
+            compiled = _any_of(parts)
+        elif condition.not_:
+            compiled = Compiled(lambda facts: not parts[0].holds(facts))
+        elif condition.field:
+            compiled = self._field(condition.field, condition)
+        else:
+            compiled = self._query(condition.query)
+        self._compiled[id(condition)] = compiled
+        return compiled
+
+    def _field(self, field: str, condition: Condition) -> Compiled:
+        needs = self.index.add(condition)
+        if needs and len(condition.tests()) == 1:
+            return _holds_one_of(needs)
+        read, test = field_reader(field), field_test(condition)
+
+        def holds(facts: Facts) -> bool:
+            if field not in facts.values:
+                facts.values[field] = read(facts.event)
+            return test(facts.values[field])
+
+        return Compiled(holds, needs)
+
+    def _query(self, query: Any) -> Compiled:
+        from rules_engine.matching.query import QuerySet
+
+        if self._queries is None:
+            self._queries = QuerySet()
+        queries = self._queries
+        test = queries.add(query)
+
+        def holds(facts: Facts) -> bool:
+            if facts.search_document is None:
+                facts.search_document = queries.prepare(facts.event.document)
+            return bool(test(facts.search_document))
+
+        return Compiled(holds)
+
+
+def _holds_one_of(needs: frozenset[int]) -> Compiled:
+    return Compiled(lambda facts: not needs.isdisjoint(facts.literals), needs, enough=True)
+
+
+def _all_of(parts: list[Compiled]) -> Compiled:
+    if len(parts) == 1:
+        return parts[0]
+    tests = [part.holds for part in sorted(parts, key=lambda part: not part.enough)]  # look-ups first
+
+    def holds(facts: Facts) -> bool:
+        return all(test(facts) for test in tests)
+
+    # Literals are numbered as they first appear, so the highest are those that the fewest earlier rules share.
+    return Compiled(holds, max((part.needs for part in parts if part.needs), key=min, default=None))
+
+
+def _any_of(parts: list[Compiled]) -> Compiled:
+    needs = frozenset[int]().union(*(part.needs or () for part in parts))
+    if all(part.enough for part in parts):
+        return _holds_one_of(needs)
+    tests = [part.holds for part in sorted(parts, key=lambda part: not part.enough)]
+
+    def holds(facts: Facts) -> bool:
+        return any(test(facts) for test in tests)
+
+    return Compiled(holds, needs if all(part.needs for part in parts) else None)

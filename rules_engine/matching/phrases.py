@@ -1,0 +1,70 @@
+"""`contains`: find many phrases in one pass, ignoring case, and never inside a number."""
+
+from collections.abc import Mapping
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+_WINDOW = 16_384  # bytes scanned at a time, which bounds the list of hits
+_CROWDED = 2_048  # hits in one window that make it worth dropping the phrases already found
+_DFA_BYTES = 200_000  # of phrases; a DFA scans fastest, but takes hundreds of bytes for each of theirs
+
+
+def fold(text: str) -> bytes:
+    """The form in which phrases and texts are compared."""
+    if text.isascii():
+        return text.encode().lower()
+    # Folding a dotted capital I leaves the dot behind as a character of its own.
+    return text.casefold().replace("i\u0307", "i").encode(errors="surrogatepass")
+
+
+def _whole_numbers(text: bytes, start: int, end: int) -> bool:
+    """Whether text[start:end] leaves no digit, or decimal point and digit, of a number at its edge outside."""
+    if text[end - 1 : end].isdigit() and text[end : end + 2].removeprefix(b".")[:1].isdigit():
+        return False
+    return not (text[start : start + 1].isdigit() and text[max(start - 2, 0) : start].removesuffix(b".")[-1:].isdigit())
+
+
+def find_phrase(phrase: bytes, text: bytes) -> int:
+    """Where a folded text first contains a folded phrase, or -1."""
+    start = text.find(phrase)
+    while start >= 0 and not _whole_numbers(text, start, start + len(phrase)):
+        start = text.find(phrase, start + 1)
+    return start
+
+
+class Phrases:
+    """Folded phrases, each with the number by which it is reported."""
+
+    def __init__(self, numbers: Mapping[bytes, int]) -> None:
+        self._phrases = dict(numbers)
+        self._numbers = list(numbers.values())
+        self._plain = [not (phrase[:1].isdigit() or phrase[-1:].isdigit()) for phrase in numbers]
+        self._overlap = max(map(len, numbers), default=0)
+        small = sum(map(len, numbers)) <= _DFA_BYTES
+        automaton = BytesAhoCorasick(
+            list(numbers), implementation=Implementation.DFA if small else Implementation.ContiguousNFA
+        )
+        self._find = automaton.find_matches_as_indexes
+
+    def scan(self, text: bytes, found: set[int]) -> None:
+        """Add to `found` the number of each phrase that the folded text contains."""
+        if len(text) <= _WINDOW:
+            if hits := self._find(text, True):
+                self._keep(hits, text, 0, found)
+            return
+        wanted = self
+        for offset in range(0, len(text), _WINDOW):
+            hits = wanted._find(text[offset : offset + _WINDOW + wanted._overlap], True)
+            wanted._keep(hits, text, offset, found)
+            if len(hits) > _CROWDED:
+                left = {phrase: number for phrase, number in wanted._phrases.items() if number not in found}
+                if not left:
+                    return
+                if len(left) < len(wanted._phrases):
+                    wanted = Phrases(left)
+
+    def _keep(self, hits: list[tuple[int, int, int]], text: bytes, offset: int, found: set[int]) -> None:
+        for place, start, end in hits:
+            number = self._numbers[place]
+            if number not in found and (self._plain[place] or _whole_numbers(text, offset + start, offset + end)):
+                found.add(number)

@@ -1,0 +1,25 @@
+"""`matches`: regular expressions that take linear time, through RE2."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+
+@lru_cache(maxsize=1024)
+def compile_regex(pattern: str) -> Callable[[str], bool]:
+    """A test of whether a text holds the pattern anywhere. Raises ValueError with the remedy."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    try:
+        # As bytes, which RE2 still reads as UTF-8, to spare it working out character offsets.
+        search = re2.compile(pattern.encode(), options).search
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
+        if any(mark in cause for mark in ("(?=", "(?!", "(?<", "invalid escape")):
+            remedy = 'RE2 has no lookaround, backreference or \\Z, so combine tests with "all" and "not"'
+        else:
+            remedy = 'escape special characters with a backslash, or use "contains" for plain text'
+        raise ValueError(f"bad regex ({cause[:200]}); {remedy}") from None
+    return lambda text: search(text.encode(errors="replace")) is not None

@@ -1,0 +1,1 @@
+"""Rule files: their schema, loading, checks and the HySDS import."""

@@ -1,0 +1,110 @@
+"""Read rules from a file, a folder or parsed JSON. Either all of them load, or every problem is reported."""
+
+from pathlib import Path
+from typing import Any
+
+from rules_engine.rules.problems import Place, Problem, RuleError
+from rules_engine.rules.ruleset import RuleSet
+from rules_engine.rules.schema import Rule, RuleFile
+from rules_engine.rules.source import parse_source
+from rules_engine.rules.validation import keys_of, unknown_key, validate_rule
+
+__all__ = ["RuleError", "RuleSet", "build_rules", "load_rules", "read_rule_file", "rule_files"]
+
+MAX_BYTES = 8 * 1024 * 1024  # of a file, and of a folder's files together
+MAX_RULES = 10_000
+
+
+def rule_files(path: Path | None) -> list[Path]:
+    """The files that `load_rules(path)` reads, in order. Hidden files, such as editors' locks, are left out."""
+    if path is None:
+        packaged = Path(__file__).with_name("generic.json")
+        return [packaged if packaged.exists() else Path(__file__).parents[2] / "rules" / "generic.json"]
+    if not path.is_dir():
+        return [path]
+    named = (file for file in path.glob("*") if file.suffix.lower() == ".json" and not file.name.startswith("."))
+    return sorted((file for file in named if not file.is_dir()), key=lambda file: file.name)
+
+
+def load_rules(path: Path | None = None) -> RuleSet:
+    """The rules of a file, a folder or an `sds rules export`; with None, the generic rules."""
+    files = rule_files(path)
+    if not files:
+        raise RuleError([Problem(Place(str(path)), "has no readable *.json rule files; subfolders are not read")])
+    if len(files) > 1 and sum(file.stat().st_size for file in files if file.exists()) > MAX_BYTES:
+        raise RuleError([Problem(Place(str(path)), f"its rule files pass {MAX_BYTES >> 20} MiB together; remove some")])
+    loader = _Loader()
+    for file in files:
+        try:
+            document, root, repeated_keys = read_rule_file(file)
+        except RuleError as error:
+            loader.problems += error.problems
+        else:
+            loader.add(document, root, repeated_keys)
+    return loader.finish()
+
+
+def build_rules(document: Any, source: str = "rules") -> RuleSet:
+    """The rules of already parsed JSON: {"rules": [...]}, the bare list, or an export. `source` names it in errors."""
+    loader = _Loader()
+    loader.add(document, Place(source), [])
+    return loader.finish()
+
+
+def read_rule_file(file: Path) -> tuple[Any, Place, list[Problem]]:
+    """A file's JSON, the place of its root, and its repeated keys."""
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) <= MAX_BYTES:
+            return parse_source(content.decode("utf-8-sig"), str(file))
+        cause = f"is larger than {MAX_BYTES >> 20} MiB, the limit for rules; is it the right file?"
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+    except UnicodeDecodeError as error:
+        cause = f"is not UTF-8 text (at byte {error.start}); save it as UTF-8"
+    raise RuleError([Problem(Place(str(file)), cause)])
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self.rules: list[Rule] = []
+        self.places: dict[str, Place] = {}
+        self.problems: list[Problem] = []
+        self.notes: list[Problem] = []
+        self._count = 0
+
+    def add(self, document: Any, root: Place, known_problems: list[Problem]) -> None:
+        problems = list(known_problems)
+        entries = self._entries(document, root, problems)
+        self._count += len(entries)
+        if self._count > MAX_RULES:
+            raise RuleError([Problem(root, f'more than {MAX_RULES:,} rules; join some, as "contains" takes a list')])
+        for given, place in entries:
+            name = given.get("name") if isinstance(given, dict) else None
+            if isinstance(name, str):
+                place = place._replace(rule=name[:200])
+                if (first := self.places.setdefault(name, place)) is not place:
+                    message = f"the name is already used at {first._replace(rule=None)}; rename one of the two"
+                    problems.append(Problem(place.at("name"), message))
+            if rule := validate_rule(given, place, problems):
+                self.rules.append(rule)
+        self.problems += sorted(problems, key=lambda problem: problem.place.line or 0)
+
+    def _entries(self, document: Any, root: Place, problems: list[Problem]) -> list[tuple[Any, Place]]:
+        listed, place = document, root
+        if isinstance(document, dict):
+            unknown = [key for key in document if key not in keys_of(RuleFile)]
+            problems += [Problem(root.at(key), unknown_key(key, RuleFile)) for key in unknown]
+            listed, place = document.get("rules"), root.at("rules")
+        if not isinstance(listed, list):
+            problems.append(Problem(place, 'expected a list of rules, as in {"rules": [{"name": ...}]}'))
+            return []
+        if not listed:
+            self.notes.append(Problem(place, "holds no rules"))
+        return [(given, place.at(number)) for number, given in enumerate(listed)]
+
+    def finish(self) -> RuleSet:
+        if self.problems:
+            raise RuleError(self.problems)
+        return RuleSet(self.rules, self.places, self.notes)
