@@ -1,6 +1,6 @@
 """Every phrase and exact value that the rules look for, so that each field of an event is read only once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
@@ -8,6 +8,10 @@ from rules_engine.events import Event
 from rules_engine.matching.fields import field_reader, is_plain
 from rules_engine.matching.phrases import Phrases, fold
 from rules_engine.rules.schema import Condition
+
+
+def _choices(condition: Condition) -> tuple[Any, ...]:
+    return condition.in_ or (() if condition.equals is None else (condition.equals,))
 
 
 class FieldIndex:
@@ -36,7 +40,7 @@ class LiteralIndex:
 
     def add(self, condition: Condition) -> frozenset[int] | None:
         """The numbers of the literals of which a field test needs one, or None if it has no such literals."""
-        choices = condition.in_ or (() if condition.equals is None else (condition.equals,))
+        choices = _choices(condition)
         if condition.field is None or not (condition.contains or (choices and all(map(is_plain, choices)))):
             return None
         if condition.field not in self.fields:
@@ -55,4 +59,12 @@ class LiteralIndex:
         for field in self.fields.values():
             if values := field.read(event):
                 field.look_up(values, found)
+        return found
+
+    def found_among(self, conditions: Iterable[Condition]) -> set[int]:
+        """The literals that these field tests' own phrases and values hold, which is how rules come to overlap."""
+        found: set[int] = set()
+        for condition in conditions:
+            for field in filter(None, (self.fields.get(condition.field or ""), self.fields.get("text"))):
+                field.look_up((*_choices(condition), *(condition.contains or ())), found)
         return found

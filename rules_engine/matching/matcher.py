@@ -34,7 +34,6 @@ class Matcher:
         self.rules = tuple(rule for rule in rules if rule.enabled)
         self.index = LiteralIndex()
         self._queries: Any = None
-        self._compiled: dict[int, Compiled] = {}  # by id(condition); `rules` keeps the conditions alive
         self._tests: list[Callable[[Facts], bool] | None] = []
         self._always: dict[str, list[int]] = defaultdict(list)
         self._by_literal: dict[int, list[int]] = defaultdict(list)
@@ -83,11 +82,6 @@ class Matcher:
             places.update(self._by_literal.get(literal, ()))
         return sorted(places)
 
-    def tester(self, event: Event) -> Callable[[Condition], bool]:
-        """A function that says whether any one condition of these rules holds for the event."""
-        facts = Facts(event, self.index.found_in(event))
-        return lambda condition: self._compiled[id(condition)].holds(facts)
-
     def _complain(self, what: str, error: Exception) -> None:
         # Once each, and without the error's text, which may quote a payload.
         if what not in self._complained:
@@ -97,17 +91,14 @@ class Matcher:
     def _compile(self, condition: Condition) -> Compiled:
         parts = [self._compile(part) for part in condition.parts()]
         if condition.all:
-            compiled = _all_of(parts)
-        elif condition.any:
-            compiled = _any_of(parts)
-        elif condition.not_:
-            compiled = Compiled(lambda facts: not parts[0].holds(facts))
-        elif condition.field:
-            compiled = self._field(condition.field, condition)
-        else:
-            compiled = self._query(condition.query)
-        self._compiled[id(condition)] = compiled
-        return compiled
+            return _all_of(parts)
+        if condition.any:
+            return _any_of(parts)
+        if condition.not_:
+            return Compiled(lambda facts: not parts[0].holds(facts))
+        if condition.field:
+            return self._field(condition.field, condition)
+        return self._query(condition.query)
 
     def _field(self, field: str, condition: Condition) -> Compiled:
         needs = self.index.add(condition)

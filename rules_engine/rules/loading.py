@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from rules_engine.rules.hysds_import import import_rules, is_export
 from rules_engine.rules.problems import Place, Problem, RuleError
 from rules_engine.rules.ruleset import RuleSet
 from rules_engine.rules.schema import Rule, RuleFile
 from rules_engine.rules.source import parse_source
 from rules_engine.rules.validation import keys_of, unknown_key, validate_rule
 
-__all__ = ["RuleError", "RuleSet", "build_rules", "load_rules", "read_rule_file", "rule_files"]
+__all__ = ["RuleError", "RuleSet", "build_rules", "load_rules", "load_what_is_valid", "read_rule_file", "rule_files"]
 
 MAX_BYTES = 8 * 1024 * 1024  # of a file, and of a folder's files together
 MAX_RULES = 10_000
@@ -28,6 +29,11 @@ def rule_files(path: Path | None) -> list[Path]:
 
 def load_rules(path: Path | None = None) -> RuleSet:
     """The rules of a file, a folder or an `sds rules export`; with None, the generic rules."""
+    return _all_or_nothing(*load_what_is_valid(path))
+
+
+def load_what_is_valid(path: Path | None) -> tuple[RuleSet, list[Problem]]:
+    """For checking only: a rule set with gaps must never decide anything."""
     files = rule_files(path)
     if not files:
         raise RuleError([Problem(Place(str(path)), "has no readable *.json rule files; subfolders are not read")])
@@ -48,7 +54,13 @@ def build_rules(document: Any, source: str = "rules") -> RuleSet:
     """The rules of already parsed JSON: {"rules": [...]}, the bare list, or an export. `source` names it in errors."""
     loader = _Loader()
     loader.add(document, Place(source), [])
-    return loader.finish()
+    return _all_or_nothing(*loader.finish())
+
+
+def _all_or_nothing(rules: RuleSet, problems: list[Problem]) -> RuleSet:
+    if problems:
+        raise RuleError(problems)
+    return rules
 
 
 def read_rule_file(file: Path) -> tuple[Any, Place, list[Problem]]:
@@ -77,22 +89,32 @@ class _Loader:
     def add(self, document: Any, root: Place, known_problems: list[Problem]) -> None:
         problems = list(known_problems)
         entries = self._entries(document, root, problems)
-        self._count += len(entries)
-        if self._count > MAX_RULES:
-            raise RuleError([Problem(root, f'more than {MAX_RULES:,} rules; join some, as "contains" takes a list')])
         for given, place in entries:
             name = given.get("name") if isinstance(given, dict) else None
+            repeated = False
             if isinstance(name, str):
                 place = place._replace(rule=name[:200])
-                if (first := self.places.setdefault(name, place)) is not place:
+                first = self.places.setdefault(name, place)
+                if repeated := first is not place:
                     message = f"the name is already used at {first._replace(rule=None)}; rename one of the two"
                     problems.append(Problem(place.at("name"), message))
-            if rule := validate_rule(given, place, problems):
+            if (rule := validate_rule(given, place, problems)) and not repeated:
                 self.rules.append(rule)
         self.problems += sorted(problems, key=lambda problem: problem.place.line or 0)
 
     def _entries(self, document: Any, root: Place, problems: list[Problem]) -> list[tuple[Any, Place]]:
+        if is_export(document):
+            self._count_in(sum(len(listed) for listed in document.values() if isinstance(listed, list)), root)
+            imported = import_rules(document, root)
+            problems += imported.problems
+            self.notes += imported.skipped + imported.notes
+            if not imported.rules:
+                self.notes.append(Problem(root, "holds no retry rules"))
+            return list(imported.rules)
         listed, place = document, root
+        if isinstance(document, dict) and "rules" not in document and document.keys() & {"name", "then"}:
+            problems.append(Problem(root, 'this is one rule; put it inside {"rules": [...]}'))
+            return []
         if isinstance(document, dict):
             unknown = [key for key in document if key not in keys_of(RuleFile)]
             problems += [Problem(root.at(key), unknown_key(key, RuleFile)) for key in unknown]
@@ -100,11 +122,15 @@ class _Loader:
         if not isinstance(listed, list):
             problems.append(Problem(place, 'expected a list of rules, as in {"rules": [{"name": ...}]}'))
             return []
+        self._count_in(len(listed), root)
         if not listed:
             self.notes.append(Problem(place, "holds no rules"))
         return [(given, place.at(number)) for number, given in enumerate(listed)]
 
-    def finish(self) -> RuleSet:
-        if self.problems:
-            raise RuleError(self.problems)
-        return RuleSet(self.rules, self.places, self.notes)
+    def _count_in(self, count: int, root: Place) -> None:
+        self._count += count
+        if self._count > MAX_RULES:
+            raise RuleError([Problem(root, f'more than {MAX_RULES:,} rules; join some, as "contains" takes a list')])
+
+    def finish(self) -> tuple[RuleSet, list[Problem]]:
+        return RuleSet(self.rules, self.places, self.notes), self.problems

@@ -8,12 +8,13 @@ import msgspec
 
 from rules_engine.events import Event
 from rules_engine.matching.matcher import Matcher
+from rules_engine.rules.lint import lint
 from rules_engine.rules.problems import Place, Problem
 from rules_engine.rules.schema import Rule
 
 
 class RuleSet:
-    """`match(event)` gives every enabled matching rule in order, shadows included. It never raises; threads may share it."""
+    """`match(event)` gives every enabled matching rule in order, shadows too. It is thread-safe and never raises."""
 
     def __init__(
         self, rules: Iterable[Rule], places: Mapping[str, Place] | None = None, notes: Iterable[Problem] = ()
@@ -36,4 +37,4 @@ class RuleSet:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """What loads, but is probably not what its author meant. Each names its file and place."""
-        return tuple(map(str, self._notes))
+        return tuple(map(str, (*self._notes, *lint(self.matcher, self.place_of))))

@@ -68,7 +68,13 @@ def _word(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        raise ValueError("should be text in quotes, or a list of such")
     return [value] if isinstance(value, str) else value
+
+
+def _example(value: Any) -> Any:
+    return {"error": value} if isinstance(value, str) else value
 
 
 _STRING_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
@@ -76,21 +82,22 @@ Duration = Annotated[float, BeforeValidator(_seconds), _STRING_OR_NUMBER]
 TimeLimit = Annotated[float, BeforeValidator(_limit), _STRING_OR_NUMBER]
 Rate = Annotated[float, BeforeValidator(lambda value: parse_rate(str(value))), _STRING_OR_NUMBER]
 Pattern = Annotated[str, Field(min_length=1, max_length=MAX_PATTERN)]
+Example = Annotated[dict[str, Any], BeforeValidator(_example, json_schema_input_type=dict[str, Any] | str)]
 FailureKind = Annotated[Literal["job-failed", "job-offline"], BeforeValidator(_word)]
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=False, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Backoff(Model):
     """Retry n waits initial * factor^(n-1), at most max, less a share of up to jitter."""
 
-    initial: Duration = Field(5.0, description="The first delay. '0s' retries at once.")
+    initial: Duration = Field(default=5.0, description="The first delay. '0s' retries at once.")
     factor: Annotated[float, Field(ge=1, le=100), BeforeValidator(_number)] = 2.0
-    max: Duration = Field(600.0, description="The longest delay: by default 10m, or `initial` if that is longer.")
+    max: Duration = Field(
+        default=600.0, description="The longest delay: by default 10m, or `initial` if that is longer."
+    )
     jitter: Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)] = 0.5
 
     @model_validator(mode="before")
@@ -107,20 +114,24 @@ class Then(Model):
 
     action: Annotated[Literal["retry", "give_up"], BeforeValidator(_word)]
     max_retries: Annotated[int, Field(ge=0, le=MAX_RETRIES), BeforeValidator(_number)] = Field(
-        5, description="Counts the job's retries under all rules."
+        default=5, description="Counts the job's retries under all rules."
     )
     priority_bump: Annotated[int, Field(ge=-255, le=255), BeforeValidator(_number)] = 1
     backoff: Backoff = Field(default_factory=Backoff)
-    queue: str | None = Field(None, min_length=1, description="Send the retry to this queue.")
-    max_total_time: TimeLimit | None = Field(None, description="No retry once the job is this old.")
-    own_allowance: bool = Field(False, description="Count these retries against this rule only, not the job.")
-    rate_limit: Rate | None = Field(None, description="Send this rule's retries no faster than this, as in '10/s'.")
-    breaker: bool = Field(True, description="Whether the breaker may hold this rule's retries.")
-    after_deadline: Annotated[Literal["retry", "give_up"], BeforeValidator(_word)] = Field(
-        "retry", description="What to do once the deadline of the job's batch window has passed."
+    queue: str | None = Field(default=None, min_length=1, description="Send the retry to this queue.")
+    max_total_time: TimeLimit | None = Field(default=None, description="No retry once the job is this old.")
+    own_allowance: bool = Field(default=False, description="Count these retries against this rule only, not the job.")
+    rate_limit: Rate | None = Field(
+        default=None, description="Send this rule's retries no faster than this, as in '10/s'."
     )
-    time_limit: TimeLimit | None = Field(None, description="The retry's hard time limit, where the queue has one.")
-    soft_time_limit: TimeLimit | None = Field(None, description="The retry's soft time limit, likewise.")
+    breaker: bool = Field(default=True, description="Whether the breaker may hold this rule's retries.")
+    after_deadline: Annotated[Literal["retry", "give_up"], BeforeValidator(_word)] = Field(
+        default="retry", description="What to do once the deadline of the job's batch window has passed."
+    )
+    time_limit: TimeLimit | None = Field(
+        default=None, description="The retry's hard time limit, where the queue has one."
+    )
+    soft_time_limit: TimeLimit | None = Field(default=None, description="The retry's soft time limit, likewise.")
 
     @field_validator("queue")
     @classmethod
@@ -137,18 +148,20 @@ class Condition(Model):
 
     all: tuple["Condition", ...] | None = None
     any: tuple["Condition", ...] | None = None
-    not_: "Condition | None" = Field(None, alias="not")
-    query: dict[str, Any] | None = Field(None, description="Elasticsearch query DSL.")
+    not_: "Condition | None" = Field(default=None, alias="not")
+    query: dict[str, Any] | None = Field(default=None, description="Elasticsearch query DSL.")
     field: Pattern | None = Field(
-        None, description="An event field, or a JSONPath such as $.payload.tier.", examples=[*TEXT_FIELDS[:4]]
+        default=None, description="An event field, or a JSONPath such as $.payload.tier.", examples=[*TEXT_FIELDS[:4]]
     )
     equals: Any = None
-    in_: tuple[Any, ...] | None = Field(None, alias="in")
+    in_: tuple[Any, ...] | None = Field(default=None, alias="in")
     contains: Annotated[
         tuple[Pattern, ...] | None,
         BeforeValidator(_listed, json_schema_input_type=Pattern | list[Pattern]),
-    ] = Field(None, description="A phrase, or a list of which one is enough. Ignores case; never splits a number.")
-    matches: Pattern | None = Field(None, description="An RE2 regular expression, found anywhere in the value.")
+    ] = Field(
+        default=None, description="A phrase, or a list of which one is enough. Ignores case; never splits a number."
+    )
+    matches: Pattern | None = Field(default=None, description="An RE2 regular expression, found anywhere in the value.")
     gt: Annotated[int | float | None, _STRING_OR_NUMBER] = None
     gte: Annotated[int | float | None, _STRING_OR_NUMBER] = None
     lt: Annotated[int | float | None, _STRING_OR_NUMBER] = None
@@ -225,10 +238,10 @@ class Condition(Model):
 
 
 class Examples(Model):
-    """Events, whole or partial, that `check` runs against the rule."""
+    """Events (whole, partial, or just their error text) that `check` runs against the rule."""
 
-    match: tuple[dict[str, Any], ...] = ()
-    no_match: tuple[dict[str, Any], ...] = ()
+    match: tuple[Example, ...] = ()
+    no_match: tuple[Example, ...] = ()
 
 
 class Rule(Model):
@@ -237,11 +250,11 @@ class Rule(Model):
     name: str = Field(min_length=1, max_length=200)
     description: str = ""
     enabled: bool = True
-    shadow: bool = Field(False, description="Record the rule's matches, but never act on them.")
+    shadow: bool = Field(default=False, description="Record the rule's matches, but never act on them.")
     on: Annotated[
         tuple[FailureKind, ...], BeforeValidator(_listed, json_schema_input_type=FailureKind | list[FailureKind])
     ] = ("job-failed",)
-    when: Condition | None = Field(None, description="Without it, the rule matches every event in `on`.")
+    when: Condition | None = Field(default=None, description="Without it, the rule matches every event in `on`.")
     then: Then
     examples: Examples = Field(default_factory=Examples)
 
@@ -265,6 +278,6 @@ class Rule(Model):
 class RuleFile(Model):
     """Rules for rules-engine, tried in order."""
 
-    schema_: str | None = Field(None, alias="$schema")
+    schema_: str | None = Field(default=None, alias="$schema")
     description: str = ""
     rules: tuple[Rule, ...]

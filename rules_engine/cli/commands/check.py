@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import click
+
+from rules_engine.cli.options import rules_option
+from rules_engine.cli.output import say
+
+_MOST_LISTED = 200
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(exists=True, path_type=Path))
+@rules_option
+@click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+def command(paths: tuple[Path, ...], rules: Path | None, strict: bool) -> None:
+    """Check rule files, and run their examples.
+
+    Each PATH is one rule set: a file, a folder, or a HySDS export. Without one, --rules is checked.
+
+    \b
+    Examples:
+      rules-engine check my-rules.json
+      rules-engine check --strict rules/
+    """
+    passed = [_check(path, strict) for path in paths or (rules,)]
+    if not all(passed):
+        raise SystemExit(1)
+
+
+def _check(path: Path | None, strict: bool) -> bool:
+    from rules_engine.rules.examples import run_examples
+    from rules_engine.rules.loading import RuleError, load_what_is_valid
+
+    try:
+        rules, problems = load_what_is_valid(path)
+    except RuleError as error:
+        problems, warnings, summary = list(error.problems), [], []
+    else:
+        examples = run_examples(rules)
+        summary = [] if problems else [_count(len(rules.rules), "rule"), _count(examples.count, "example")]
+        problems, warnings = problems + examples.problems, [*rules.warnings, *map(str, examples.warnings)]
+    for label, found in (("error", problems), ("warning", warnings)):
+        for each in found[:_MOST_LISTED]:
+            say(f"{label}: {each}")
+        if found:
+            summary.append(_count(len(found), label) + (f" ({_MOST_LISTED} shown)" * (len(found) > _MOST_LISTED)))
+    passed = not problems and not (strict and warnings)
+    say(f"{path or 'generic rules'}: {'ok' if passed else 'FAILED'} ({', '.join(summary)})")
+    return passed
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
