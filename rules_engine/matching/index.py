@@ -43,6 +43,8 @@ class LiteralIndex:
         choices = _choices(condition)
         if condition.field is None or not (condition.contains or (choices and all(map(is_plain, choices)))):
             return None
+        if any(mark in condition.field for mark in ("..", "?", "*", ":", ",", "`")):
+            return None  # more than a look-up, and able to fail, so it is read only for rules that get that far
         if condition.field not in self.fields:
             self.fields[condition.field] = FieldIndex(condition.field)
         field = self.fields[condition.field]

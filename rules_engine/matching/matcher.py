@@ -51,11 +51,7 @@ class Matcher:
 
     def match(self, event: Event) -> Sequence[Rule]:
         """Every enabled rule that matches, in order. Never raises: a rule that cannot be evaluated does not match."""
-        try:
-            literals = self.index.found_in(event)
-        except Exception as error:
-            self._complain("a field could not be read, so no rule matches", error)
-            return ()
+        literals = self.index.found_in(event)
         kind = event.event
         places = self.candidates(kind, literals) if literals else self._always.get(kind, ())
         matched = []
@@ -70,7 +66,7 @@ class Matcher:
                     if not test(facts):
                         continue
                 except Exception as error:
-                    self._complain(f"rule {rule.name!r} could not be evaluated, so it does not match", error)
+                    self._complain(rule, error)
                     continue
             matched.append(rule)
         return matched
@@ -82,11 +78,12 @@ class Matcher:
             places.update(self._by_literal.get(literal, ()))
         return sorted(places)
 
-    def _complain(self, what: str, error: Exception) -> None:
+    def _complain(self, rule: Rule, error: Exception) -> None:
         # Once each, and without the error's text, which may quote a payload.
-        if what not in self._complained:
-            self._complained.add(what)
-            logging.getLogger(__name__).warning("%s: %s", what, type(error).__name__)
+        if rule.name not in self._complained:
+            self._complained.add(rule.name)
+            message = "rule %r could not be evaluated on a message (%s), so it does not match it"
+            logging.getLogger(__name__).warning(message, rule.name, type(error).__name__)
 
     def _compile(self, condition: Condition) -> Compiled:
         parts = [self._compile(part) for part in condition.parts()]
