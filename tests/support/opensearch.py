@@ -50,9 +50,10 @@ def hysds_index_body(shards=1):
     """The settings and mappings of a job status index."""
     keyword = {"type": "keyword", "ignore_above": mapping.KEYWORD_LIMIT}
     fields = {name: {"type": "object", "enabled": False} for name in mapping.NOT_INDEXED}
-    fields[mapping.GEO_SHAPE] = {"type": "geo_shape", "strategy": "recursive"}
     for name, kind in mapping.DECLARED.items():
         fields[name] = dict(keyword) if kind == "keyword" else {"type": kind.value}
+        if kind == "geo_shape":
+            fields[name]["strategy"] = "recursive"
         if name in mapping.WITH_KEYWORD:
             fields[name]["fields"] = {"keyword": keyword}
         if name in mapping.COPIED:

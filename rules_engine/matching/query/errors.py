@@ -11,7 +11,7 @@ class Unsupported(QueryError):
     """The server accepts this, but it is past a limit or cannot be evaluated exactly in process."""
 
 
-class WrongType(QueryError):
+class BadValue(QueryError):
     """A value or a kind of query that does not suit the field. A lenient query matches nothing there instead."""
 
 

@@ -1,6 +1,5 @@
 """The field types of the job status index, which decide what a query means."""
 
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -17,7 +16,9 @@ class Kind(StrEnum):
     DOUBLE = "double"
     FLOAT = "float"
     DATE = "date"
+    SLASH_DATE = "yyyy/MM/dd date"
     BOOLEAN = "boolean"
+    SHAPE = "geo_shape"
     ID = "id"
 
 
@@ -27,7 +28,7 @@ class Field(NamedTuple):
 
 
 # The kinds that the server gives to a field that the mapping leaves out.
-DYNAMIC_KINDS = (Kind.TEXT, Kind.KEYWORD, Kind.LONG, Kind.FLOAT, Kind.DATE, Kind.BOOLEAN)
+DYNAMIC_KINDS = (Kind.TEXT, Kind.KEYWORD, Kind.LONG, Kind.FLOAT, Kind.DATE, Kind.SLASH_DATE, Kind.BOOLEAN)
 
 _INFO = "job.job_info."
 _METRICS = _INFO + "metrics."
@@ -73,6 +74,7 @@ _LAYOUT: dict[str, dict[Kind, str]] = {
         Kind.KEYWORD: "product_type",
         Kind.DATE: "acquisition_start_time source_production_time availability_time processing_start_time",
         Kind.DOUBLE: "ground_system_latency access_latency processing_latency total_latency",
+        Kind.SHAPE: "location",
     },
 }
 
@@ -90,7 +92,6 @@ NOT_INDEXED = (
     _INFO + "context",
     _INFO + "payload",
 )
-GEO_SHAPE = _METRICS + "product_provenance.location"
 
 # The mapping leaves these out, but every cluster infers the same type for them.
 _INFERRED = {
@@ -101,19 +102,8 @@ _INFERRED = {
 }
 SOURCE_KINDS = DECLARED | _INFERRED
 KINDS = SOURCE_KINDS | {f"{name}.keyword": Kind.KEYWORD for name in sorted(WITH_KEYWORD)} | {"_id": Kind.ID}
-
-
-def parents(name: str) -> Iterator[str]:
-    """The names above a dotted name, nearest first."""
-    while name := name.rpartition(".")[0]:
-        yield name
-
-
-OBJECTS = frozenset(parent for name in DECLARED for parent in parents(name))
+_HIDDEN = tuple(f"{name}." for name in NOT_INDEXED)
 
 
 def is_indexed(name: str) -> bool:
     return not f"{name}.".startswith(_HIDDEN)
-
-
-_HIDDEN = tuple(f"{name}." for name in (*NOT_INDEXED, GEO_SHAPE))
