@@ -36,6 +36,8 @@ class LiteralIndex:
 
     def __init__(self) -> None:
         self.fields: dict[str, FieldIndex] = {}
+        self._named: list[tuple[str, FieldIndex]] = []
+        self._paths: list[FieldIndex] = []
         self._numbers = count()
 
     def add(self, condition: Condition) -> frozenset[int] | None:
@@ -53,14 +55,24 @@ class LiteralIndex:
         return frozenset(field.values.setdefault(choice, next(self._numbers)) for choice in choices)
 
     def seal(self) -> None:
-        for field in self.fields.values():
+        for name, field in self.fields.items():
             field.scan = Phrases(field.phrases).scan if field.phrases else None
+            if name.startswith("$"):
+                self._paths.append(field)
+            else:
+                self._named.append((name, field))
 
     def found_in(self, event: Event) -> set[int]:
         found: set[int] = set()
-        for field in self.fields.values():
-            if values := field.read(event):
-                field.look_up(values, found)
+        # Every failure passes here. A named field has one value, text or a number, which spares it `look_up`.
+        for name, field in self._named:
+            value = getattr(event, name)
+            if field.values and value in field.values:
+                found.add(field.values[value])
+            if field.scan and type(value) is str:
+                field.scan(fold(value), found)
+        for field in self._paths:
+            field.look_up(field.read(event), found)
         return found
 
     def found_among(self, conditions: Iterable[Condition]) -> set[int]:

@@ -1,12 +1,15 @@
 """`contains`: find many phrases in one pass, ignoring case, and never inside a number."""
 
+import re
 from collections.abc import Mapping
+from unicodedata import is_normalized, normalize
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 _WINDOW = 16_384  # bytes scanned at a time, which bounds the list of hits
 _CROWDED = 2_048  # hits in one window that make it worth dropping the phrases already found
 _DFA_BYTES = 200_000  # of phrases; a DFA scans fastest, but takes hundreds of bytes for each of theirs
+_STRETCH = re.compile(r"(?s).{1,128}[^\x00-\x7f]{0,128}")  # ends where no accent follows, if it can
 
 
 def fold(text: str) -> bytes:
@@ -14,7 +17,11 @@ def fold(text: str) -> bytes:
     if text.isascii():
         return text.encode().lower()
     # Folding a dotted capital I leaves the dot behind as a character of its own.
-    return text.casefold().replace("i\u0307", "i").encode(errors="surrogatepass")
+    text = text.casefold().replace("i\u0307", "i")
+    if not is_normalized("NFC", text):
+        # A stretch at a time, because normalising is quadratic in the length of a run of accents.
+        text = _STRETCH.sub(lambda stretch: normalize("NFC", stretch[0]), text)
+    return text.encode(errors="surrogatepass")
 
 
 def _whole_numbers(text: bytes, start: int, end: int) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+MAX_PROGRAM = 10_000  # RE2 instructions; time for each byte of text, and memory, grow with it
+
 
 @lru_cache(maxsize=1024)
 def compile_regex(pattern: str) -> Callable[[str], bool]:
@@ -14,7 +16,7 @@ def compile_regex(pattern: str) -> Callable[[str], bool]:
     options.never_capture = True
     try:
         # As bytes, which RE2 still reads as UTF-8, to spare it working out character offsets.
-        search = re2.compile(pattern.encode(), options).search
+        compiled = re2.compile(pattern.encode(), options)
     except re2.error as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
         if any(mark in cause for mark in ("(?=", "(?!", "(?<", "invalid escape")):
@@ -22,4 +24,6 @@ def compile_regex(pattern: str) -> Callable[[str], bool]:
         else:
             remedy = 'escape special characters with a backslash, or use "contains" for plain text'
         raise ValueError(f"bad regex ({cause[:200]}); {remedy}") from None
-    return lambda text: search(text.encode(errors="replace")) is not None
+    if compiled.programsize > MAX_PROGRAM:
+        raise ValueError("the regex is too large; use + or * in place of high counts such as {1000}")
+    return lambda text: compiled.search(text.encode(errors="replace")) is not None

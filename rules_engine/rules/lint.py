@@ -34,13 +34,12 @@ def _always_beaten_by(matcher: Matcher, claims: list[Claim], position: int, prov
     literals = matcher.index.found_among(rule.when.leaves() if rule.when else ())
     rivals: dict[str, Rule] = {}
     for kind in rule.on:
+        candidates = matcher.candidates(kind, literals) if prover.steps > 0 else ()
         for claim in claims[position].parts if claims[position].kind == "any" else (claims[position],):
-            if prover.steps <= 0:
-                return []
-            for earlier in matcher.candidates(kind, literals):
+            for earlier in candidates:
                 rival = matcher.rules[earlier]
                 prover.steps -= 1
-                if earlier >= position:
+                if earlier >= position or prover.steps <= 0:
                     return []
                 if not rival.shadow and kind in rival.on and prover.implies(claim, claims[earlier]):
                     rivals[rival.name] = rival

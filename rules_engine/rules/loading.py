@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rules_engine.rules.hysds_import import import_rules, is_export
-from rules_engine.rules.problems import Place, Problem, RuleError
+from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, RuleError
 from rules_engine.rules.ruleset import RuleSet
 from rules_engine.rules.schema import Rule, RuleFile
 from rules_engine.rules.source import parse_source
@@ -14,6 +14,7 @@ __all__ = ["RuleError", "RuleSet", "build_rules", "load_rules", "load_what_is_va
 
 MAX_BYTES = 8 * 1024 * 1024  # of a file, and of a folder's files together
 MAX_RULES = 10_000
+_FILE_KEYS = keys_of(RuleFile)
 
 
 def rule_files(path: Path | None) -> list[Path]:
@@ -90,6 +91,8 @@ class _Loader:
         problems = list(known_problems)
         entries = self._entries(document, root, problems)
         for given, place in entries:
+            if len(self.problems) + len(problems) > MAX_PROBLEMS:
+                break
             name = given.get("name") if isinstance(given, dict) else None
             repeated = False
             if isinstance(name, str):
@@ -116,7 +119,7 @@ class _Loader:
             problems.append(Problem(root, 'this is one rule; put it inside {"rules": [...]}'))
             return []
         if isinstance(document, dict):
-            unknown = [key for key in document if key not in keys_of(RuleFile)]
+            unknown = [key for key in document if key not in _FILE_KEYS][: MAX_PROBLEMS + 1]
             problems += [Problem(root.at(key), unknown_key(key, RuleFile)) for key in unknown]
             listed, place = document.get("rules"), root.at("rules")
         if not isinstance(listed, list):
@@ -133,4 +136,7 @@ class _Loader:
             raise RuleError([Problem(root, f'more than {MAX_RULES:,} rules; join some, as "contains" takes a list')])
 
     def finish(self) -> tuple[RuleSet, list[Problem]]:
+        if len(self.problems) > MAX_PROBLEMS:
+            enough = Problem(Place(self.problems[MAX_PROBLEMS].place.file), "has more problems; mend these first")
+            raise RuleError([*self.problems[:MAX_PROBLEMS], enough])
         return RuleSet(self.rules, self.places, self.notes), self.problems

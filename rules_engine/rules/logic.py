@@ -57,10 +57,10 @@ class Prover:
             return all(self.implies(known, part) for part in wanted.parts)
         if known.kind == "any":
             return all(self.implies(part, wanted) for part in known.parts)
-        if wanted.kind == "any" or known.kind == "all":
-            pairs = [(known, part) for part in wanted.parts if wanted.kind == "any" and self.steps > 0]
-            pairs += [(part, wanted) for part in known.parts if known.kind == "all" and self.steps > 0]
-            return any(self.implies(*pair) for pair in pairs)
+        if wanted.kind == "any" and any(self.implies(known, part) for part in wanted.parts):
+            return True
+        if known.kind == "all":
+            return any(self.implies(part, wanted) for part in known.parts)
         if known.kind != wanted.kind:
             return False
         if known.kind == "not":

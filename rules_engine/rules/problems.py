@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rules_engine.errors import RulesEngineError
 
-MAX_LISTED = 100
+MAX_PROBLEMS = 200  # past this many, looking for more helps nobody
 
 Steps = tuple[str | int, ...]
 
@@ -51,7 +51,4 @@ class RuleError(RulesEngineError):
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
-        lines = [str(problem) for problem in self.problems[:MAX_LISTED]]
-        if len(self.problems) > MAX_LISTED:
-            lines.append(f"and {len(self.problems) - MAX_LISTED:,} more problems")
-        super().__init__("\n".join(lines))
+        super().__init__("\n".join(map(str, self.problems)))

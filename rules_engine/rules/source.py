@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from rules_engine.rules.problems import Place, Problem, RuleError, Steps
+from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, RuleError, Steps
 
 MAX_NESTING = 100
-MAX_VALUES = 500_000
+MAX_VALUES = 250_000
 
 _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _TOO_DEEP = f"nested more than {MAX_NESTING} levels deep; flatten it"
@@ -59,8 +59,8 @@ def _locate(text: str, file: str) -> tuple[Place, list[Problem]]:
     # For each open bracket, its path, and the keys so far (an object) or the number of items so far (an array).
     open_brackets: list[tuple[Steps, set[str] | int]] = []
     steps: Steps = ()
-    line, awaits_value = 1, True
-    for count, found in enumerate(_TOKEN.finditer(text)):
+    line, values, awaits_value = 1, 0, True
+    for found in _TOKEN.finditer(text):
         token = found[0]
         if token == "\n":
             line += 1
@@ -73,7 +73,7 @@ def _locate(text: str, file: str) -> tuple[Place, list[Problem]]:
             if isinstance(seen, set):
                 key = msgspec.json.decode(token) if "\\" in token else token[1:-1]
                 steps, awaits_value = (*parent, key), True
-                if key in seen:
+                if key in seen and len(repeated) <= MAX_PROBLEMS:
                     message = f"key {key[:100]!r} is already on line {lines[steps]}; keep one of the two"
                     repeated.append(Problem(Place(file, steps, {steps: line}), message))
                 seen.add(key)
@@ -81,11 +81,11 @@ def _locate(text: str, file: str) -> tuple[Place, list[Problem]]:
                 continue
             steps, open_brackets[-1] = (*parent, seen), (parent, seen + 1)
         lines.setdefault(steps, line)
-        awaits_value = False
+        values, awaits_value = values + 1, False
         if token in ("{", "["):
             open_brackets.append((steps, set() if token == "{" else 0))
         if len(open_brackets) > MAX_NESTING:
             raise RuleError([Problem(Place(file, lines={(): line}), _TOO_DEEP)])
-        if count - line > 3 * MAX_VALUES or len(lines) > MAX_VALUES:
+        if values > MAX_VALUES:
             raise RuleError([Problem(Place(file), f"holds more than {MAX_VALUES:,} JSON values; shorten it")])
     return Place(file, (), lines), repeated

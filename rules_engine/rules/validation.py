@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from rules_engine.errors import did_you_mean
 from rules_engine.matching.fields import field_reader
 from rules_engine.matching.regexes import compile_regex
-from rules_engine.rules.problems import Place, Problem, Steps
+from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, Steps
 from rules_engine.rules.schema import Backoff, Condition, Examples, Model, Rule, Then
 
 _SECTIONS: dict[str | int, type[Model]] = {"then": Then, "backoff": Backoff, "when": Condition, "examples": Examples}
@@ -50,7 +50,7 @@ def validate_rule(given: Any, place: Place, problems: list[Problem]) -> Rule | N
     try:
         return Rule.model_validate(given, context=_COMPILERS)
     except ValidationError as error:
-        for details in error.errors(include_url=False):
+        for details in error.errors(include_url=False)[: MAX_PROBLEMS + 1]:
             steps = details["loc"]
             problems.append(Problem(place.at(*steps), _in_plain_words(details, steps)))
         return None

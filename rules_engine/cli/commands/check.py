@@ -5,7 +5,7 @@ import click
 from rules_engine.cli.options import rules_option
 from rules_engine.cli.output import say
 
-_MOST_LISTED = 200
+_MOST_LISTED = 500
 
 
 @click.command()
