@@ -2,29 +2,21 @@
 
 import json
 import os
-import pwd
 import shutil
-import socket
-import subprocess
-import tempfile
-import time
 import urllib.error
 import urllib.request
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from rules_engine.matching.query import mapping
+from tests.support.processes import free_port
+from tests.support.servers import NotInstalledError, Server, find_program
+from tests.support.services import _service
 
-IMAGE = "opensearchproject/opensearch:2.19.1"
-JAVA_OPTIONS = "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1"
-START_SECONDS = 150
-
-
-class NoOpenSearch(Exception):
-    """Nothing on this machine can provide a server."""
+HEAP = "-Xms512m -Xmx512m"
 
 
 class ServerError(Exception):
@@ -99,111 +91,57 @@ def hysds_index(url, documents=(), *, shards=1):
         call(f"{url}/{name}", "DELETE")
 
 
-def _installed_home():
-    prefix = Path(os.environ.get("OPENSEARCH_HOME") or Path.home() / ".cache/rules-engine/opensearch")
-    return next((home for home in (prefix / "libexec/opensearch", prefix) if (home / "lib").is_dir()), None)
+class OpenSearch(Server):
+    """A private server from a local install: OPENSEARCH_HOME, or the one that `.ci/run` makes."""
 
-
-def _docker_answers():
-    return bool(shutil.which("docker")) and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-def _wait_until_ready(url, has_exited=lambda: False):
-    deadline = time.monotonic() + START_SECONDS
-    while time.monotonic() < deadline and not has_exited():
-        try:
-            call(f"{url}/_cluster/health?wait_for_status=yellow")
-        except (OSError, ServerError):
-            time.sleep(0.2)
-        else:
-            return True
-    return False
-
-
-@contextmanager
-def _container():
-    from testcontainers.core.container import DockerContainer
-
-    settings = {
-        "discovery.type": "single-node",
-        "DISABLE_SECURITY_PLUGIN": "true",
-        "OPENSEARCH_JAVA_OPTS": JAVA_OPTIONS,
-    }
-    with DockerContainer(IMAGE, env=settings, ports=[9200]) as container:
-        url = f"http://{container.get_container_host_ip()}:{container.get_exposed_port(9200)}"
-        if not _wait_until_ready(url):
-            raise RuntimeError(f"OpenSearch did not start: {container.get_logs()}")
-        yield url
-
-
-@contextmanager
-def local_opensearch(installed):
-    """A private server on loopback, as its URL and its process."""
-    with tempfile.TemporaryDirectory(prefix="opensearch-") as folder:
+    def __init__(self):
+        prefix = Path(os.environ.get("OPENSEARCH_HOME") or Path.home() / ".cache/rules-engine/opensearch")
+        installed = next((home for home in (prefix / "libexec/opensearch", prefix) if (home / "lib").is_dir()), None)
+        if not installed:
+            raise NotInstalledError("OpenSearch was not found: set OPENSEARCH_HOME or RULES_ENGINE_TEST_OPENSEARCH")
+        java_home = os.environ.get("JAVA_HOME") or find_program("java", "default-jre-headless").resolve().parents[1]
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
         # A copy, because the server refuses to run as root and another user may not reach the installed one.
-        home = Path(shutil.copytree(installed, Path(folder, "home")))
-        for name in ("plugins", "logs", "tmp"):
-            (home / name).mkdir(exist_ok=True)
-        http_port, transport_port = _free_ports(2)
+        self.home = shutil.copytree(installed, self.folder / "home")
+        for name in ("plugins", "logs"):
+            (self.home / name).mkdir(exist_ok=True)
         settings = {
             "network.host": "127.0.0.1",
             "discovery.type": "single-node",
-            "http.port": http_port,
-            "transport.port": transport_port,
+            "http.port": self.port,
+            "transport.port": free_port(),
             "cluster.routing.allocation.disk.threshold_enabled": False,
         }
-        (home / "config/opensearch.yml").write_text(json.dumps(settings, indent=1))
-        account = {}
-        if os.geteuid() == 0:
-            nobody = pwd.getpwnam("nobody")
-            account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            for path in (Path(folder), *Path(folder).rglob("*")):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        environment = {
-            "PATH": os.environ["PATH"],
-            "OPENSEARCH_JAVA_OPTS": JAVA_OPTIONS,
-            "OPENSEARCH_TMPDIR": str(home / "tmp"),
+        (self.home / "config/opensearch.yml").write_text(json.dumps(settings, indent=1))
+        for path in self.folder.rglob("*"):
+            self._hand_over(path)
+        self.env |= {
+            "OPENSEARCH_HOME": self.home,
+            "OPENSEARCH_PATH_CONF": self.home / "config",
+            "OPENSEARCH_JAVA_HOME": java_home,
+            "OPENSEARCH_JAVA_OPTS": os.environ.get("OPENSEARCH_JAVA_OPTS", HEAP),
+            "OPENSEARCH_TMPDIR": self.folder,
         }
-        if java := shutil.which("java"):
-            environment["OPENSEARCH_JAVA_HOME"] = os.environ.get("JAVA_HOME") or str(Path(java).resolve().parents[1])
-        url, log = f"http://127.0.0.1:{http_port}", home / "logs/console.log"
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [home / "bin/opensearch"], cwd=home, env=environment, stdout=output, stderr=output, **account
-            )
+
+    def _launch(self):
+        return self._spawn(self.home / "bin/opensearch")
+
+    def _ready(self):
         try:
-            if not _wait_until_ready(url, lambda: process.poll() is not None):
-                raise RuntimeError(f"OpenSearch did not start:\n{log.read_text()[-4000:]}")
-            yield url, process
-        finally:
-            process.kill()
-            process.wait()
+            return call(f"{self.url}/_cluster/health?wait_for_status=yellow")
+        except (OSError, ServerError):
+            return False
 
 
-@contextmanager
 def opensearch():
-    """The URL of a server: the one named in the environment, a container, or a local install."""
-    if url := os.environ.get("RULES_ENGINE_TEST_OPENSEARCH"):
-        yield url.rstrip("/")
-    elif _docker_answers():
-        with _container() as url:
-            yield url
-    elif installed := _installed_home():
-        with local_opensearch(installed) as (url, _):
-            yield url
-    else:
-        raise NoOpenSearch("no OpenSearch: set RULES_ENGINE_TEST_OPENSEARCH or OPENSEARCH_HOME, or start Docker")
+    """A context manager for a server's URL: the one named in the environment, a container, or a local install."""
+    container = ("opensearchproject/opensearch:2.19.1", 9200, "http://{}", "] started")
+    settings = {"discovery.type": "single-node", "DISABLE_SECURITY_PLUGIN": "true", "OPENSEARCH_JAVA_OPTS": HEAP}
+    return _service("RULES_ENGINE_TEST_OPENSEARCH", OpenSearch, *container, **settings)
 
 
 @pytest.fixture(scope="session")
 def opensearch_url():
-    try:
-        with opensearch() as url:
-            yield url
-    except NoOpenSearch as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    with opensearch() as url:
+        yield url

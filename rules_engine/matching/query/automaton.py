@@ -116,15 +116,22 @@ class Languages:
                 return self._pair(self._after(part, code), self.repeat(part, max(least - 1, 0), most and most - 1))
         return self.nothing
 
-    def matcher(self, start: Language) -> Callable[[str], bool]:
-        """A test of whole strings that takes one step for each character."""
-        edges = sorted(self._edges)
+    def _table(self, start: Language, edges: list[int]) -> dict[Language, list[Language]]:
         table: dict[Language, list[Language]] = {}
         waiting = {start}
         while waiting:
             state = waiting.pop()
             table[state] = [self._after(state, code) for code in edges]
             waiting.update(following for following in table[state] if following not in table)
+        return table
+
+    def is_empty(self, language: Language) -> bool:
+        return not any(self._accepts_empty[state] for state in self._table(language, sorted(self._edges)))
+
+    def matcher(self, start: Language) -> Callable[[str], bool]:
+        """A test of whole strings that takes one step for each character."""
+        edges = sorted(self._edges)
+        table = self._table(start, edges)
         accepting = {state for state in table if self._accepts_empty[state]}
         settled = (self.nothing, self.anything)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rules_engine.matching.query.document import SearchDocument
+from rules_engine.matching.query.leaves import STRING_KINDS
 from rules_engine.matching.query.literals import literal_for
 from rules_engine.matching.query.mapping import COPY_FIELD, KINDS, Field, Kind
 from rules_engine.matching.query.nodes import (
@@ -28,7 +29,11 @@ from rules_engine.matching.query.value_tests import ValuesTest, values_test
 Test = Callable[[Any], bool]
 Clues = frozenset[bytes]  # A document that matches holds at least one of these literals.
 
-_LIKELY_FIELDS = (Field("error", Kind.TEXT), Field("traceback", Kind.TEXT))
+# Most matches and most false alarms are in these, where they are settled without going through the whole document.
+_ERROR_FIELDS = [
+    Field(name, KINDS[name]) for name in ("error", "traceback", "short_error", "error.keyword", "short_error.keyword")
+]
+_ERROR_KEYS = frozenset(field.name for field in _ERROR_FIELDS if field.kind is Kind.TEXT)
 _ALMOST_ALWAYS_TRUE = ("status", "resource")
 _MOST_CLUES = 256
 
@@ -107,8 +112,7 @@ def clues_for(node: Node) -> Clues | None:
             return _either(clues_for(query) for _, query in node.by_kind)
         case Phrase():
             return _best(map(_clue, node.tokens)) if node.slop else _clue("".join(node.tokens))
-        # A keyword that is named outright is quicker to test than to scan for.
-        case OneOf() | Accepted() if node.field.kind is Kind.TEXT or node.field == ("", Kind.KEYWORD):
+        case OneOf() | Accepted() if node.field.kind in STRING_KINDS and node.field.name not in _ALMOST_ALWAYS_TRUE:
             return _either(map(_clue, node.terms)) if isinstance(node, OneOf) else _best(map(_clue, node.literals))
     return None
 
@@ -143,25 +147,28 @@ def _needs_one_value(node: Node) -> bool:
     return True
 
 
-def _across_test(node: Across) -> Test:
+def _across_test(node: Across, clues: Clues | None) -> Test:
     pattern = node.pattern
     tests = [(kind, _field_test(query), _needs_one_value(query)) for kind, query in node.by_kind]
-    # Most matches are in the error, where they are found without going through the whole document.
     likely = [
         (field, test)
-        for field in _LIKELY_FIELDS
+        for field in _ERROR_FIELDS
         for kind, test, _ in tests
         if kind is field.kind and name_matcher(pattern)(field.name)
     ]
+    # What has to be somewhere else, if the error's own fields do not match.
+    elsewhere = clues if pattern == "*" and all(can_pool for _, _, can_pool in tests) else None
 
     def test(document: SearchDocument) -> bool:
         for field, matches in likely:
             if matches(document.values(field)):
                 return True
+        if elsewhere and elsewhere.isdisjoint(document.literals_outside(_ERROR_KEYS)):
+            return False
         return any(
             matches(document.pooled_values(pattern, kind))
             if can_pool
-            else any(matches(document.values(field)) for field in document.fields(pattern, kind))
+            else any(map(matches, document.values_by_field(pattern, kind)))
             for kind, matches, can_pool in tests
         )
 
@@ -172,7 +179,7 @@ def _leaf_test(leaf: Leaf) -> Test:
     field, matches = leaf.field, values_test(leaf)
     key = field.name.removesuffix(".keyword")
     if field.name == COPY_FIELD:
-        return lambda document: matches(document.values(_LIKELY_FIELDS[0])) or matches(document.values(field))
+        return lambda document: matches(document.values(_ERROR_FIELDS[0])) or matches(document.values(field))
     if not isinstance(leaf, OneOf) or KINDS.get(field.name) is not Kind.KEYWORD or "." in key:
         return lambda document: matches(document.values(field))
     terms = frozenset(filter(fits_keyword, leaf.terms))
@@ -192,11 +199,16 @@ def compile_query(node: Node, literals: set[bytes], checked: Clues | None = None
         case Bool():
             test = _bool_test(node, lambda child: compile_query(child, literals, clues))
         case Across():
-            test = _across_test(node)
+            test = _across_test(node, clues)
         case _:
             test = _leaf_test(node) if isinstance(node, Leaf) else lambda document: node == EVERYTHING
     if clues is None or clues == checked:
         return test
     literals |= clues
     is_absent = clues.isdisjoint
-    return lambda document: not is_absent(document.literals()) and test(document)
+
+    def guarded(document: SearchDocument) -> bool:
+        found = document.scanned
+        return not is_absent(document.literals() if found is None else found) and test(document)
+
+    return guarded

@@ -44,7 +44,7 @@ _NAMED_PATTERNS = {
 }
 _NAMED_SHAPES = {
     ISO_FORMAT: _ISO,
-    "epoch_millis": r"(?P<millis>-?\d{1,18}(?:\.\d{1,6})?)",
+    "epoch_millis": r"(?P<millis>-?\d{1,19}(?:\.\d{1,6})?)",
     "epoch_second": r"(?P<seconds>-?\d{1,15}(?:\.\d{1,9})?)",
 }
 # These also take looser spellings, which are refused.
@@ -54,6 +54,8 @@ _LOOSE_NAMES = {
     "date_optional_time": ISO_FORMAT,
     "strict_date_optional_time_nanos": ISO_FORMAT,
 }
+# A time with a zone that only the server knows.
+_RARE_SPELLING = re.compile(r"\d{4}[\d-]*T\d\d[\d:.,]*(?:[A-Z][A-Za-z]|[+-]\d\d:\d\d:)")
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 _PATTERN_PIECE = re.compile(r"([A-Za-z])\1*|'[^']+'|.", re.DOTALL)
 _STEP = r"(?:([+-])(\d{0,9})|/1?)([yMwdhHms])"
@@ -109,6 +111,10 @@ def _from_parts(parts: dict[str, str | None], zone: tzinfo, round_up: bool) -> i
         return math.floor(Decimal(seconds) * 1000) + 999 * (round_up and "." not in seconds)
     missing = (1, 1, 1, 23, 59, 59) if round_up else (1, 1, 1, 0, 0, 0)
     year, month, day, hour, minute, second = (int(parts.get(p) or m) for p, m in zip(_PARTS, missing, strict=True))
+    if year == 0:
+        return _millis(datetime.min.replace(tzinfo=UTC)) - 1  # Before every date that a document can have.
+    if round_up and day <= 31:
+        day = min(day, calendar.monthrange(year, month)[1])  # Only here does the server take February 30.
     fraction = parts.get("fraction") or ("999" if round_up else "0")
     own_zone = parts.get("zone")
     moment = datetime(year, month, day, hour, minute, second, tzinfo=parse_zone(own_zone) if own_zone else zone)
@@ -163,6 +169,9 @@ class DateStyle:
         formats, zone = self.formats or DEFAULT_FORMATS[kind], self.zone or UTC
         anchor, has_math, steps = text.partition("||")
         millis = read_date(anchor, formats, zone, round_up and not has_math)
+        is_loose = not _LOOSE_NAMES.keys().isdisjoint(formats.split("||"))
+        if millis is None and (is_loose or _RARE_SPELLING.match(anchor)):
+            raise Unsupported(f"the date {shown(text)} is not supported; write it like 2025-02-03T04:05:06+01:00")
         if millis is None or not _STEPS.fullmatch(steps):
             raise BadValue(f"{shown(text)} is not a date in the format {shown(formats)}")
         if not steps:

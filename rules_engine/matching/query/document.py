@@ -6,12 +6,13 @@ from typing import Any
 
 from rules_engine.matching.query.analysis import lowercase
 from rules_engine.matching.query.dates import DEFAULT_FORMATS, ISO_FORMAT, SLASH_FORMAT, read_date
-from rules_engine.matching.query.errors import BadValue
+from rules_engine.matching.query.errors import QueryError
 from rules_engine.matching.query.literals import LiteralScanner
 from rules_engine.matching.query.mapping import (
     COPIED,
     COPY_FIELD,
     ID_SOURCE,
+    KEYWORD_LIMIT,
     KINDS,
     NOT_INDEXED,
     SOURCE_KINDS,
@@ -21,18 +22,20 @@ from rules_engine.matching.query.mapping import (
     is_indexed,
 )
 from rules_engine.matching.query.scalars import Scalar, document_text, fits_keyword, parse_number
-from rules_engine.matching.query.scope import name_matcher
+from rules_engine.matching.query.scope import MAX_NAME_LENGTH, name_matcher
 
 _SHAPES = frozenset(name for name, kind in KINDS.items() if kind is Kind.SHAPE)
 _CLOSED = _SHAPES | frozenset(NOT_INDEXED)
-_SCALAR_KINDS = {bool: Kind.BOOLEAN, int: Kind.LONG, float: Kind.FLOAT}
+_FEEDS_COPY_FIELD = COPIED | {COPY_FIELD}
+_SCALARS = (str, int, float)
 _BOOLEANS = {"true": True, "false": False, "": False}
-_LONGEST_NAME = 1000
+
+Groups = dict[Kind, dict[str, list[Scalar]]]
 
 
-def _inferred_kind(value: Scalar) -> Kind | None:
+def _inferred_kind(value: Scalar) -> Kind:
     if not isinstance(value, str):
-        return _SCALAR_KINDS.get(type(value))
+        return Kind.BOOLEAN if isinstance(value, bool) else Kind.LONG if isinstance(value, int) else Kind.FLOAT
     if value[4:5] in ("-", "T") and read_date(value, ISO_FORMAT) is not None:
         return Kind.DATE
     return Kind.SLASH_DATE if value[4:5] == "/" and read_date(value, SLASH_FORMAT) is not None else Kind.TEXT
@@ -56,7 +59,7 @@ def _indexed(value: Scalar, kind: Kind) -> Any:
             case Kind.DOUBLE | Kind.FLOAT:
                 return parse_number(text, kind)
         return text
-    except (BadValue, ValueError):
+    except (QueryError, ValueError):
         return None
 
 
@@ -80,10 +83,10 @@ def _look_up(source: dict[str, Any], name: str) -> list[Scalar]:
     waiting = [(source, name)]
     while waiting:
         holder, rest = waiting.pop()
-        if isinstance(value := holder.get(rest), Scalar):
+        if isinstance(value := holder.get(rest), _SCALARS):
             found.append(value)
         elif value is not None:
-            found += [item for item in _flattened(value) if isinstance(item, Scalar)]
+            found += [item for item in _flattened(value) if isinstance(item, _SCALARS)]
         for key, deeper in _steps(rest):
             if isinstance(value := holder.get(key), dict):
                 waiting.append((value, deeper))
@@ -95,88 +98,111 @@ def _look_up(source: dict[str, Any], name: str) -> list[Scalar]:
 def _walk(source: dict[str, Any]) -> dict[str, list[Scalar]]:
     """Every indexed value, by dotted name."""
     found: dict[str, list[Scalar]] = {}
-    waiting: list[tuple[str, Any]] = [("", source.items())]
+    waiting = [("", source)]
     while waiting:
-        prefix, items = waiting.pop()
-        for key, value in items:
+        prefix, holder = waiting.pop()
+        for key, value in holder.items():
             name = f"{prefix}{key}"
             if name in _CLOSED:
                 if name in _SHAPES and value:
                     found[name] = [True]
-            elif isinstance(value, Scalar):
+            elif isinstance(value, _SCALARS):
                 found.setdefault(name, []).append(value)
-            elif isinstance(value, dict) and len(name) < _LONGEST_NAME:
-                waiting.append((f"{name}.", value.items()))
-            elif isinstance(value, list | tuple):
-                waiting.append((prefix, [(key, item) for item in _flattened(value)]))
+            elif len(name) <= MAX_NAME_LENGTH:
+                for item in _flattened(value):
+                    if isinstance(item, dict):
+                        waiting.append((f"{name}.", item))
+                    elif isinstance(item, _SCALARS):
+                        found.setdefault(name, []).append(item)
     return found
+
+
+def _grouped(everything: dict[str, list[Scalar]]) -> Groups:
+    groups: Groups = {kind: {} for kind in Kind}
+    copied: list[Scalar] = []
+    for name, given in everything.items():
+        if kind := SOURCE_KINDS.get(name):
+            groups[kind][name] = given
+            if name in _FEEDS_COPY_FIELD:
+                copied += given
+            if name in WITH_KEYWORD:
+                groups[Kind.KEYWORD][f"{name}.keyword"] = given
+        elif is_indexed(name):
+            for value in given:
+                kind = _inferred_kind(value)
+                groups[kind].setdefault(name, []).append(value)
+                if kind is Kind.TEXT:
+                    groups[Kind.KEYWORD].setdefault(f"{name}.keyword", []).append(value)
+    groups[Kind.TEXT][COPY_FIELD] = copied
+    return groups
+
+
+def _terms(given: list[Scalar], kind: Kind) -> list[Any]:
+    if kind is Kind.TEXT:
+        return [v.lower() if type(v) is str and v.isascii() else _indexed(v, kind) or "" for v in given]
+    plain = KEYWORD_LIMIT // 2 if kind is Kind.KEYWORD else -1  # A keyword this short fits, whatever it holds.
+    terms = [v if type(v) is str and len(v) <= plain else _indexed(v, kind) for v in given]
+    return [term for term in terms if term is not None]
 
 
 class SearchDocument:
     """Text values are held in lowercase, to be split on demand."""
 
-    __slots__ = ("_by_kind", "_literals", "_pooled", "_scanner", "_values", "_walked", "source")
+    __slots__ = ("_cache", "_groups", "_scanner", "scanned", "source")
 
     def __init__(self, source: dict[str, Any], scanner: LiteralScanner) -> None:
         self.source = source
+        self.scanned: Collection[bytes] | None = None
         self._scanner = scanner
-        self._literals: Collection[bytes] | None = None
-        self._walked: dict[str, list[Scalar]] | None = None
-        self._by_kind: dict[Kind, list[Field]] | None = None
-        self._values: dict[Field, list[Any]] = {}
-        self._pooled: dict[tuple[str, Kind], list[Any]] = {}
+        self._groups: Groups | None = None
+        self._cache: dict[Any, Any] = {}
 
     def literals(self) -> Collection[bytes]:
-        if self._literals is None:
-            self._literals = self._scanner.scan(self.source)
-        return self._literals
+        if self.scanned is None:
+            self.scanned = self._scanner.scan(self.source)
+        return self.scanned
 
-    def _everything(self) -> dict[str, list[Scalar]]:
-        if self._walked is None:
-            self._walked = _walk(self.source)
-        return self._walked
-
-    def _given(self, name: str) -> list[Scalar]:
-        if name == COPY_FIELD:
-            everything = self._everything()
-            return [value for copied in everything.keys() & {COPY_FIELD, *COPIED} for value in everything[copied]]
-        if self._walked is None and name not in _SHAPES:
-            return _look_up(self.source, name)
-        return self._everything().get(name, [])
-
-    def values(self, field: Field) -> list[Any]:
-        if (found := self._values.get(field)) is None:
-            name, kind = field
-            origin = ID_SOURCE if kind is Kind.ID else name.removesuffix(".keyword") if kind is Kind.KEYWORD else name
-            if name in KINDS:
-                given = self._given(origin)
-            elif origin in KINDS:
-                given = []
-            else:
-                inferred = Kind.TEXT if kind is Kind.KEYWORD else kind
-                given = [value for value in self._given(origin) if _inferred_kind(value) is inferred]
-            found = self._values[field] = [term for value in given if (term := _indexed(value, kind)) is not None]
+    def literals_outside(self, keys: frozenset[str]) -> Collection[bytes]:
+        """The literals that are left once the strings under these keys are taken out."""
+        found: Collection[bytes] | None = self._cache.get(keys)
+        if found is None:
+            rest = self.source | {key: None for key in keys if type(self.source.get(key)) is str}
+            found = self._cache[keys] = self._scanner.scan(rest)
         return found
 
-    def fields(self, pattern: str, kind: Kind) -> list[Field]:
-        if self._by_kind is None:
-            self._by_kind = {Kind.TEXT: [Field(COPY_FIELD, Kind.TEXT)]}
-            for name, given in self._everything().items():
-                if name in SOURCE_KINDS:
-                    kinds, has_keyword = {SOURCE_KINDS[name]}, name in WITH_KEYWORD
-                else:
-                    kinds = set(filter(None, map(_inferred_kind, given))) if is_indexed(name) else set()
-                    has_keyword = Kind.TEXT in kinds
-                for one in kinds:
-                    self._by_kind.setdefault(one, []).append(Field(name, one))
-                if has_keyword:
-                    self._by_kind.setdefault(Kind.KEYWORD, []).append(Field(f"{name}.keyword", Kind.KEYWORD))
-        fits = name_matcher(pattern)
-        return [field for field in self._by_kind.get(kind, ()) if fits(field.name)]
+    def _group(self, kind: Kind) -> dict[str, list[Scalar]]:
+        if self._groups is None:
+            self._groups = _grouped(_walk(self.source))
+        return self._groups[kind]
+
+    def _given(self, name: str, kind: Kind) -> list[Scalar]:
+        if kind is Kind.ID:
+            return _look_up(self.source, ID_SOURCE)
+        if self._groups or name == COPY_FIELD or kind is Kind.SHAPE:
+            return self._group(kind).get(name, [])
+        given = _look_up(self.source, name.removesuffix(".keyword"))
+        inferred = Kind.TEXT if kind is Kind.KEYWORD else kind
+        return given if name in KINDS else [value for value in given if _inferred_kind(value) is inferred]
+
+    def values(self, field: Field) -> list[Any]:
+        found: list[Any] | None = self._cache.get(field)
+        if found is None:
+            found = self._cache[field] = _terms(self._given(*field), field.kind)
+        return found
+
+    def values_by_field(self, pattern: str, kind: Kind) -> list[list[Any]]:
+        """The values of each field of this kind whose name fits the pattern."""
+        found: list[list[Any]] | None = self._cache.get(key := (pattern, kind, "by field"))
+        if found is None:
+            fits = name_matcher(pattern)
+            found = self._cache[key] = [_terms(given, kind) for name, given in self._group(kind).items() if fits(name)]
+        return found
 
     def pooled_values(self, pattern: str, kind: Kind) -> list[Any]:
-        """The values of all those fields together, each once."""
-        if (found := self._pooled.get((pattern, kind))) is None:
-            pool = {value for field in self.fields(pattern, kind) for value in self.values(field)}
-            found = self._pooled[pattern, kind] = list(pool)
+        """The values of all those fields together."""
+        found: list[Any] | None = self._cache.get(key := (pattern, kind, "pooled"))
+        if found is None:
+            fits = name_matcher(pattern)
+            pool = [value for name, given in self._group(kind).items() if fits(name) for value in given]
+            found = self._cache[key] = list(set(_terms(pool, kind)))
         return found

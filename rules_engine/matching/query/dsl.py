@@ -101,6 +101,8 @@ def _inner(options: Options, key: str, reading: Reading) -> Node:
 
 def _bool(options: Options, reading: Reading) -> Node:
     must, filters, should, must_not = (_clauses(options, k, reading) for k in ("must", "filter", "should", "must_not"))
+    if "mustNot" in options.body:
+        must_not += _clauses(options, "mustNot", reading)
     query, minimum = Bool(must + filters, should, must_not), options.minimum()
     adjusts = options.flag("adjust_pure_negative", True)
     if query.must or query.should:
@@ -110,8 +112,8 @@ def _bool(options: Options, reading: Reading) -> Node:
 
 def _dis_max(options: Options, reading: Reading) -> Node:
     options.skip(others=["tie_breaker"])
-    if "queries" not in options.body:
-        raise QueryError("'queries' is missing")
+    if not options.get("queries"):
+        raise QueryError("'queries' needs at least one query")
     return AnyOf(_clauses(options, "queries", reading))
 
 
@@ -151,7 +153,7 @@ def _term_level(name: str, options: Options, scope: Scope) -> Node | None:
     if name == "regexp":
         options.skip(counts=["max_determinized_states"])
         build = partial(leaves.regexp, operators=options.flags(REGEXP_FLAGS))
-    value = options.required("value", None if name == "regexp" else name)
+    value = options.required("value", name if name in ("term", "wildcard") else None)
     return scope.search(lambda field: build(field, value, ignore_case=ignore_case))
 
 
@@ -192,8 +194,9 @@ def _range(options: Options, scope: Scope) -> Node | None:
             bounds = replace(bounds, includes_high=options.flag(key))
     options.choice("relation", ("intersects", "within", "contains"), any_case=True)
     build: Builder = partial(leaves.between, bounds=bounds, dates=options.date_style(with_format=True))
-    query = scope.search(build)
-    return exists(scope.names[0], scope.reading) if bounds.low is None and bounds.high is None else query
+    if bounds.low is None and bounds.high is None and "*" not in scope.names[0]:
+        return exists(scope.names[0], scope.reading, looks_inside=False)
+    return scope.search(build)
 
 
 def _match(match_type: str, options: Options, scope: Scope, *, is_multi: bool = False) -> Node | None:

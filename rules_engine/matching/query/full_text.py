@@ -19,6 +19,12 @@ def word(field: Field, token: str) -> Node:
     return Phrase(field, (token,))
 
 
+def _ends_in_word(text: str, words: list[str]) -> bool:
+    """Whether typing on would lengthen the last word."""
+    last = words[-1]
+    return tokens(text + last[-1]) == [*words[:-1], last + last[-1]]
+
+
 @dataclass(frozen=True)
 class Match:
     type: str = "best_fields"
@@ -44,8 +50,11 @@ class Match:
             return None
         if self.type in ("phrase", "phrase_prefix"):
             return self._phrase(field, text, words)
+        return self.on_words(field, words, ends_in_prefix=self.type == "bool_prefix" and _ends_in_word(text, words))
+
+    def on_words(self, field: Field, words: list[str], *, ends_in_prefix: bool) -> Node:
         clauses = [word(field, token) for token in words]
-        if self.type == "bool_prefix":
+        if ends_in_prefix:
             clauses[-1] = leaves.prefix(field, words[-1])
         return self._joined(clauses)
 

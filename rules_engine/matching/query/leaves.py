@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rules_engine.matching.query.dates import DEFAULT_FORMATS, DateStyle
-from rules_engine.matching.query.errors import BadValue
+from rules_engine.matching.query.errors import BadValue, Unsupported
 from rules_engine.matching.query.mapping import Field, Kind
 from rules_engine.matching.query.nodes import Accepted, AnyOf, Node, OneOf
 from rules_engine.matching.query.patterns import REGEXP_FLAGS, regexp_matcher, wildcard_literals, wildcard_matcher
-from rules_engine.matching.query.scalars import NUMERIC_KINDS, parse_boolean, parse_number
+from rules_engine.matching.query.scalars import NUMERIC_KINDS, is_infinite, parse_boolean, parse_number
 
 STRING_KINDS = (Kind.TEXT, Kind.KEYWORD)
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
@@ -74,6 +74,8 @@ def regexp(field: Field, pattern: str, operators: str = REGEXP_FLAGS["ALL"], *, 
 def between(field: Field, bounds: Bounds, dates: DateStyle) -> Node:
     if field.kind is Kind.ID:
         raise BadValue("a range cannot be used on _id")
+    if field.kind in NUMERIC_KINDS and (is_infinite(bounds.low or "") or is_infinite(bounds.high or "")):
+        raise Unsupported("Infinity and NaN are not supported in a range; leave that end open")
     limits = []
     if bounds.low is not None:
         low = _comparable(field, bounds.low, dates, round_up=not bounds.includes_low)

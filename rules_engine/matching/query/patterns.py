@@ -17,7 +17,7 @@ REGEXP_FLAGS["INTERVAL"] = "<"
 
 _CLASSES = {"d": ("09",), "s": ("  ", "\t\n", "\r\r"), "w": ("az", "AZ", "09", "__")}
 _COUNTS = re.compile(r"([0-9]{1,9})(,([0-9]{0,9}))?\}")
-_INTERVAL = re.compile(r"([0-9]{1,9})-([0-9]{1,9})>")
+_INTERVAL = re.compile(r"(\+?[0-9]{1,9})-(\+?[0-9]{1,9})>")
 _WILDCARD_PIECE = re.compile(r"\\?(.)", re.DOTALL)
 
 
@@ -80,9 +80,10 @@ class _RegexpParser:
         language = self.atom(depth)
         while self.sees("?*+{"):
             depth = self.deeper(depth)
-            if language == self.languages.nothing:
-                raise Unsupported("a repeated '#' in a regexp is not supported")
-            language = self.languages.repeat(language, *self.counts())
+            least, most = self.counts()
+            if most is None and self.languages.is_empty(language):
+                raise Unsupported(f"the regexp {shown(self.source)} is not supported: it repeats what nothing matches")
+            language = self.languages.repeat(language, least, most)
         return language
 
     def counts(self) -> tuple[int, int | None]:

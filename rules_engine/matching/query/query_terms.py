@@ -91,7 +91,8 @@ class TermReader:
     def prefix(self, name: str | None, text: str, *, is_simple: bool = False) -> Node | None:
         def build(field: Field) -> Node | None:
             if self.analyzes_prefixes and field.kind is Kind.TEXT:
-                return replace(self.match, type="bool_prefix").on_field(field, text, tokens(text))
+                words = tokens(text)
+                return self.match.on_words(field, words, ends_in_prefix=True) if words else None
             if self.analyzes_prefixes and is_simple and field.kind is not Kind.KEYWORD:
                 return _on_raw_terms(field, lambda term: term.startswith(text))
             return leaves.prefix(field, _normal(field, text))
@@ -101,7 +102,7 @@ class TermReader:
     def wildcard(self, name: str | None, pattern: str) -> Node | None:
         scope = self._scope(name)
         if pattern == "*":
-            return EVERYTHING if name == "*" else AnyOf(tuple(exists(one, scope.reading) for one in scope.names))
+            return AnyOf(tuple(EVERYTHING if one == "*" else exists(one, scope.reading) for one in scope.names))
         if pattern[0] in "*?" and not self.allows_leading_wildcard:
             raise QueryError(f"{shown(pattern)} starts with a wildcard, and allow_leading_wildcard is false")
         lowered = _UNESCAPED.sub(lambda piece: piece[1] or lowercase(piece[0]), pattern)

@@ -5,15 +5,16 @@ import re
 import struct
 from decimal import Decimal
 
-from rules_engine.matching.query.errors import BadValue, shown
+from rules_engine.matching.query.errors import BadValue, Unsupported, shown
 from rules_engine.matching.query.mapping import KEYWORD_LIMIT, Kind
 
 Scalar = str | int | float
 NUMERIC_KINDS = (Kind.INTEGER, Kind.LONG, Kind.DOUBLE, Kind.FLOAT)
 
-_DECIMAL = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?"
+_DECIMAL = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _JAVA_DECIMAL = re.compile(_DECIMAL)
 _JAVA_DOUBLE = re.compile(rf"({_DECIMAL})[dDfF]?")
+_JAVA_HEXADECIMAL = re.compile(r"[+-]?0x[0-9a-f.]+p[+-]?[0-9]+[df]?", re.IGNORECASE)
 _WHOLE_BITS = {Kind.INTEGER: 31, Kind.LONG: 63}
 _BLANKS = "".join(map(chr, range(33)))
 
@@ -57,7 +58,9 @@ def parse_double(text: str) -> float | None:
 def parse_number(text: str, kind: Kind) -> float:
     """The value to compare with a numeric field. It keeps its fraction, also for a field of whole numbers."""
     value = parse_double(text)
-    if value is None or (kind is Kind.LONG and value.is_integer() and not _JAVA_DECIMAL.fullmatch(text)):
+    if value is None and _JAVA_HEXADECIMAL.fullmatch(trim(text)):
+        raise Unsupported(f"the hexadecimal number {shown(text)} is not supported")
+    if value is None or (kind is Kind.LONG and not _JAVA_DECIMAL.fullmatch(text)):
         raise BadValue(f"{shown(text)} is not a number")
     if kind is Kind.FLOAT:
         value = single_precision(value)
@@ -69,6 +72,10 @@ def parse_number(text: str, kind: Kind) -> float:
     if value == 0 and kind not in _WHOLE_BITS and math.copysign(1, value) < 0:
         return -math.ulp(0)  # The index sorts minus zero just below zero.
     return value
+
+
+def is_infinite(text: str) -> bool:
+    return trim(text).lstrip("+-") in ("Infinity", "NaN") or math.isinf(parse_double(text) or 0)
 
 
 def parse_boolean(text: str) -> bool:

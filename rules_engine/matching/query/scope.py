@@ -11,6 +11,7 @@ from rules_engine.matching.query.mapping import DYNAMIC_KINDS, KINDS, Field, Kin
 from rules_engine.matching.query.nodes import EVERYTHING, NOTHING, Across, AnyOf, Bool, Boosted, Exists, Node, children
 
 MAX_CLAUSES = 50_000
+MAX_NAME_LENGTH = 1000
 _METADATA = ("_index", "_type", "_routing", "_source", "_version", "_seq_no", "_ignored", "_field_names", "_doc_count")
 
 Builder = Callable[[Field], Node | None]
@@ -45,10 +46,11 @@ def _mapped_kinds(pattern: str) -> tuple[Kind, ...]:
 
 
 def _check_name(name: str, reading: Reading) -> None:
-    if not name or len(name) > 1000:
-        raise QueryError("a field name must have from 1 to 1,000 characters")
-    if name in _METADATA:
-        raise Unsupported(f"the field {name!r} is not supported: it belongs to the index, not to the document")
+    if not name or len(name) > MAX_NAME_LENGTH:
+        raise QueryError(f"a field name must have from 1 to {MAX_NAME_LENGTH:,} characters")
+    is_pattern = "*" in name and name != "*"
+    if name in _METADATA or (is_pattern and (name.startswith("_") or name_matcher(name)("_index"))):
+        raise Unsupported(f"the field {shown(name)} is not supported: it takes in fields of the index itself")
     reading.names.add(name)
 
 
@@ -56,19 +58,23 @@ def _unmapped_fields(name: str) -> list[Field]:
     """The ways in which the server could type a field that the mapping leaves out."""
     if not is_indexed(name):
         return []
-    kinds = [kind for kind in DYNAMIC_KINDS if kind is not Kind.KEYWORD or name.endswith(".keyword")]
-    return [Field(name, kind) for kind in kinds]
+    if name.endswith(".keyword"):
+        return [] if name.removesuffix(".keyword") in KINDS else [Field(name, Kind.KEYWORD)]
+    return [Field(name, kind) for kind in DYNAMIC_KINDS if kind is not Kind.KEYWORD]
 
 
-def exists(name: str, reading: Reading) -> Node:
+def exists(name: str, reading: Reading, *, looks_inside: bool = True) -> Node:
     _check_name(name, reading)
+    if name == "*":
+        raise QueryError("the field cannot be '*'; use match_all")
     reading.spend(len(Kind))
     if name in KINDS:
         return EVERYTHING if name == "_id" else Exists(Field(name, KINDS[name]))
     present = tuple((kind, Exists(Field("", kind))) for kind in Kind)
     if "*" in name:
         return Across(name, present)
-    return AnyOf((*map(Exists, _unmapped_fields(name)), Across(f"{name}.*", present)))
+    inside = Across(f"{name}.*", present) if looks_inside else NOTHING
+    return AnyOf((*map(Exists, _unmapped_fields(name)), inside))
 
 
 @dataclass(frozen=True)
@@ -119,8 +125,8 @@ class Scope:
                 if query:
                     choices.append(Boosted(query) if name in self.boosted else query)
             elif targets := _unmapped_fields(name):
-                queries = [self._build(build, one, name, is_certain=one.kind is Kind.TEXT) for one in targets]
-                possible.append(queries[0] or (queries[1] if name.endswith(".keyword") else None))
+                queries = [self._build(build, one, name, is_certain=one is targets[0]) for one in targets]
+                possible.append(queries[0])
                 choices.append(AnyOf(tuple(filter(None, queries))))
 
         if None in mapped and (without_tokens == EVERYTHING or not any(mapped)) and without_tokens != NOTHING:
