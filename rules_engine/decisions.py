@@ -45,6 +45,17 @@ class Order(Struct, kw_only=True, omit_defaults=True, gc=False):
     soft_time_limit: float | None = None
 
 
+class Delivery(Struct, gc=False):
+    """An order that is due, with the stored message that holds its payload."""
+
+    job: int
+    record: int
+    order: Order
+    source: bytes | None
+    tries: int = 0
+    progress: int = 0  # how far a sender with several steps has come
+
+
 class Answer(Struct, omit_defaults=True, gc=False):
     """The reply to a worker's start, heartbeat or claim."""
 

@@ -10,8 +10,8 @@ import click
 from rules_engine.times import parse_duration, parse_rate, parse_time
 
 
-def _parsed_by(parse: Callable[[str], Any], type_name: str) -> click.ParamType:
-    class Parsed(click.ParamType):
+def _parsed_by(parse: Callable[[str], Any], type_name: str) -> click.ParamType[Any]:
+    class Parsed(click.ParamType[Any]):
         name = type_name
 
         def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

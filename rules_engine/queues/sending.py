@@ -1,0 +1,58 @@
+"""How the outbox hands orders to a broker."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from rules_engine.decisions import Delivery
+from rules_engine.queues.adapter import Outgoing
+
+
+class Undelivered(Struct, frozen=True):
+    """The order stays in the outbox and is tried again, unless it is `withdrawn`: it must never be sent."""
+
+    reason: str
+    withdrawn: bool = False
+
+
+class Sender(Protocol):
+    """Each sender has a thread of its own, so a slow one holds up no other."""
+
+    batch_size: int
+
+    def send(
+        self, deliveries: Sequence[Delivery], mark: Callable[[Delivery, int], None]
+    ) -> Sequence[Undelivered | None]:
+        """One result for each delivery; None means confirmed. `mark` commits a delivery's `progress`.
+
+        Raises BrokerUnavailable if nothing can be said about any of them.
+        """
+
+    def idle(self) -> None:
+        """Called about once a second while there is nothing to send, to keep connections alive."""
+
+    def close(self) -> None: ...
+
+
+class Publisher(Protocol):
+    """Connects when first used, and again after raising BrokerUnavailable."""
+
+    def publish(self, messages: Sequence[Outgoing]) -> list[Undelivered | None]:
+        """None for each message that the broker confirmed, and put in a queue."""
+
+    def idle(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Inbox(Protocol):
+    """A connected consumer. What it received and did not acknowledge comes again, also after a crash."""
+
+    def receive(self, wait: float) -> list[bytes]:
+        """Whatever has arrived, waiting at most `wait` seconds for the first message."""
+
+    def acknowledge(self) -> None:
+        """Everything that `receive` last returned."""
+
+    def close(self) -> None: ...
