@@ -3,6 +3,7 @@
 import random
 import re
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 
 from benchmarks.hysds_failures import documents
 from rules_engine.matching.query.mapping import is_indexed
@@ -31,6 +32,30 @@ EMPTY_FIELDS = ["job.params.product_id", "traceback.keyword", "nowhere", "job.jo
 PATTERNS = ["*error", "short_*", "tags*", "job.job_info.facts.*", "extra.*", "job.delivery_info.*", "*.keyword", "no*"]
 MINIMUMS = [0, 1, 2, 3, -1, "2", "50%", "75%", "-25%", "100%", "2<75%", "1<-1 3<50%"]
 ZONES = ["+01:00", "-08:00", "America/Los_Angeles", "Asia/Kolkata", "Europe/London", "UTC"]
+CLOCK_CHANGES = [datetime(2025, *when, tzinfo=UTC) for when in [(2, 1), (3, 9, 10), (3, 30, 1), (11, 2, 9)]]
+DATE_STEPS = ["+1d", "-7d", "+1M", "+1M-1M", "-12h", "+90m", "-1w", "+1y", "+30s", *(f"/{unit}" for unit in "yMwdhms")]
+DATE_FORMATS = {
+    "epoch_millis": "%s000",
+    "epoch_second": "%s",
+    "date": "%F",
+    "strict_year_month_day": "%F",
+    "date_optional_time": "%FT%H",
+    "strict_date_optional_time": "%FT%T+02:00",
+    "strict_date_hour_minute": "%FT%H:%M",
+    "strict_date_hour_minute_second": "%FT%T",
+    "dd/MM/yyyy||uuuu": "%Y",
+    "yyyyMMdd": "%Y%m%d",
+    "yyyy-MM": "%Y-%m",
+    "yyyy-MM-dd HH:mm": "%F %H:%M",
+    "yyyy-MM-dd'T'HH:mmZ": "%FT%H:%M+0100",
+    "yyyy-MM-dd'T'HH:mm:ss.SSSXXX": "%FT%T.000+05:30",
+    "MM/dd/yyyy HH:mm:ss.SSSSSS": "%m/%d/%Y %T.%f",
+}
+STRING_PIECES = [
+    *("error", "code", "exit", "to", "1", "fail", "tags:", "error:", "job.priority:", "_exists_:", "\\u0031", "É"),
+    *(" AND ", " OR ", "NOT ", " TO ", "&&", "||", "^2", "~0", '"~2', ">=", *'     ""(())[]{}+-|!*?/\\:<\t'),
+]
+REGEXP_PIECES = [*'eort1G....**++??||&~()()[]^-\\@#"{}<>', "[a-z]", "{2}", "{1,}", "<1-20>", r"\d", r"\W", ".*", "err"]
 SPECIAL = re.compile(r'[\\+\-!():^\[\]"{}~*?|&/ \n\t\r]')
 
 
@@ -65,6 +90,16 @@ def corpus(count, seed):
             case 6:
                 document["job"]["job_info"]["cmd_end"] = rng.choice([1738540800000, "2025-02", "2025-02-03T04"])
     return found
+
+
+def formatted_date(rng, around):
+    """A format, and a moment near `around` in it."""
+    moment = around + timedelta(minutes=30 * rng.randrange(-24, 24))
+    name, spelling = rng.choice(list(DATE_FORMATS.items()))
+    text = moment.strftime(spelling.replace("%s", str(int(moment.timestamp()))))
+    if rng.random() < 0.5:
+        text += "||" + "".join(rng.choices(DATE_STEPS, k=rng.randrange(3)))
+    return name, text
 
 
 def _gather(values, name, value):
@@ -127,8 +162,7 @@ class Queries:
         if len(text) in (16, 19) and self.chance(0.4):
             text += self.pick(["Z", "+02:00", "-0800", "+01"])
         if self.chance(0.3):
-            steps = ["+1d", "-7d", "+1M", "-12h", "+90m", "-1w", "+1y", "/d", "/M", "/w", "/h", "/y", "+30s"]
-            text += "||" + "".join(self.several(lambda: self.pick(steps), 0, 2))
+            text += "||" + "".join(self.several(lambda: self.pick(DATE_STEPS), 0, 2))
         return self.pick([text] * 12 + [1738540800000, "1740787200000", "2025-02-30", "2025-2-3", "soon"])
 
     def value(self, field):
@@ -180,22 +214,7 @@ class Queries:
         if "from" in body:
             body |= self.some(0.5, include_lower=[True, False], include_upper=[True, False])
         if field in DATE_FIELDS and self.chance(0.3):
-            name, value = self.pick(
-                [
-                    ("epoch_millis", 1739000000000),
-                    ("epoch_second", "1739000000"),
-                    ("yyyy-MM-dd", "2025-02-03"),
-                    ("dd/MM/yyyy||yyyy", self.pick(["03/02/2025", "2025"])),
-                    ("yyyy-MM", "2025-02"),
-                    ("yyyy-MM-dd HH:mm", "2025-03-09 02:30"),
-                    ("yyyy-MM-dd'T'HH:mm:ss.SSSXXX", "2025-02-03T00:00:00.000+05:30"),
-                    ("basic_date", "20250203"),
-                    ("date", "2025-02-03||+1d"),
-                    ("date_optional_time", "2025-02-03T10:00"),
-                    ("strict_date_optional_time_nanos", "2025-02-03"),
-                    ("strict_date_hour_minute_second", "2025-01-31T23:59:59"),
-                ]
-            )
+            name, value = formatted_date(self.rng, self.pick(CLOCK_CHANGES))
             body = {keys[0]: value, "format": name}
         return {"range": {field: body | self.some(0.3 if field in DATE_FIELDS else 0.02, time_zone=ZONES)}}
 
@@ -333,6 +352,16 @@ class Queries:
         flags = ["ALL", "NONE", "OR|AND|PREFIX", "WHITESPACE|PHRASE|NOT", "whitespace|precedence|escape|phrase|near"]
         text, body = self.simple_text(), self.string_options() | self.some(0.2, flags=flags)
         return {"simple_query_string": {"query": self.damaged(text) if self.chance(0.3) else text, **body}}
+
+    def soup(self):
+        """Pieces of syntax in any order, for each of the parsers."""
+        name = self.pick(["query_string", "query_string", "simple_query_string", "regexp", "wildcard"])
+        pieces = REGEXP_PIECES if name in ("regexp", "wildcard") else STRING_PIECES
+        text = "".join(self.several(lambda: self.pick(pieces), 1, 8))
+        if name in ("regexp", "wildcard"):
+            return {name: {self.pick(["error", "short_error.keyword"]): self.pick(["{}", "{}.*", "*{}*"]).format(text)}}
+        options = self.some(0.8, fields=[["error"], ["error", "tags", "status"]])
+        return {name: {"query": text, **options, **self.some(default_operator=["and"], minimum_should_match=[2])}}
 
     def compound(self, depth):
         def inner():

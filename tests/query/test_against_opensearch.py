@@ -3,13 +3,14 @@
 import json
 import random
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from rules_engine.matching.query import QueryError, QuerySet
 from rules_engine.matching.query.analysis import tokens
 from rules_engine.matching.query.errors import Unsupported
-from tests.query.generated import Queries, awkward_text, corpus
+from tests.query.generated import CLOCK_CHANGES, ZONES, Queries, awkward_text, corpus, formatted_date
 from tests.support.opensearch import ServerError, call, hysds_index
 
 pytestmark = pytest.mark.xdist_group("opensearch")
@@ -71,7 +72,8 @@ class Server:
 
 def check_generated(server, count, seed):
     generator = Queries(server.sources, seed)
-    outcomes, disagreements = server.compare(generator.query() for _ in range(count))
+    make = [generator.query] * 5 + [generator.soup]
+    outcomes, disagreements = server.compare(make[number % len(make)]() for number in range(count))
 
     assert not disagreements, "\n".join(disagreements[:20])
     assert outcomes["some match"] > 0.4 * count, outcomes
@@ -80,7 +82,7 @@ def check_generated(server, count, seed):
 
 
 def test_generated_queries_agree(server):
-    check_generated(server, 1000, seed=1)
+    check_generated(server, 1200, seed=1)
 
 
 @pytest.mark.soak
@@ -88,6 +90,28 @@ def test_generated_queries_agree(server):
 @pytest.mark.parametrize("seed", range(2, 6))
 def test_many_generated_queries_agree(server, seed):
     check_generated(server, 5000, seed)
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(6000, marks=pytest.mark.soak)])
+def test_dates_near_changes_of_the_clocks_agree(opensearch_url, count):
+    rng = random.Random(count)
+    moments = [
+        around + timedelta(minutes=30 * step, milliseconds=rng.choice([0, 0, -1, 500]))
+        for around in CLOCK_CHANGES
+        for step in range(-60, 60)
+    ]
+    sources = [{"payload_id": str(moment), "@timestamp": moment.isoformat()} for moment in moments]
+    dates = [formatted_date(rng, rng.choice(CLOCK_CHANGES)) for _ in range(count)]
+    bounds = [
+        {rng.choice(["gt", "gte", "lt", "lte"]): text, "format": name, "time_zone": rng.choice(ZONES)}
+        for name, text in dates
+    ]
+    with hysds_index(opensearch_url, sources) as index:
+        server = Server(f"{opensearch_url}/{index}", sources)
+        outcomes, disagreements = server.compare({"range": {"@timestamp": body}} for body in bounds)
+
+    assert not disagreements, "\n".join(disagreements[:20])
+    assert outcomes["some match"] > count / 2, outcomes
 
 
 def test_awkward_text_gives_the_same_tokens(server):

@@ -24,14 +24,14 @@ class Languages:
         self._accepts_empty: list[bool] = []
         self._derivatives: dict[tuple[Language, int], Language] = {}
         self._edges = {0}
-        self._steps = 0
+        self.steps = 0
         self.nothing = self._make(("nothing",), False)
         self.empty = self._make(("empty",), True)
         self.anything = self._make(("not", self.nothing), True)
 
     def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > MAX_STEPS:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
             raise Unsupported("this regexp is too complex; shorten its counted repeats, or split it in two")
 
     def _make(self, form: tuple[Any, ...], accepts_empty: bool) -> Language:

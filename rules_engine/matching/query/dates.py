@@ -38,7 +38,6 @@ _LETTERS = {
 _NAMED_PATTERNS = {
     "strict_date": "yyyy-MM-dd",
     "strict_year_month_day": "yyyy-MM-dd",
-    "basic_date": "yyyyMMdd",
     "strict_date_hour_minute": "yyyy-MM-dd'T'HH:mm",
     "strict_date_hour_minute_second": "yyyy-MM-dd'T'HH:mm:ss",
 }
@@ -52,7 +51,6 @@ _LOOSE_NAMES = {
     "date": "strict_date",
     "year_month_day": "strict_date",
     "date_optional_time": ISO_FORMAT,
-    "strict_date_optional_time_nanos": ISO_FORMAT,
 }
 # A time with a zone that only the server knows.
 _RARE_SPELLING = re.compile(r"\d{4}[\d-]*T\d\d[\d:.,]*(?:[A-Z][A-Za-z]|[+-]\d\d:\d\d:)")
@@ -63,6 +61,7 @@ _STEPS = re.compile(f"(?:{_STEP})*", re.ASCII)
 _SECONDS = {"h": 3600, "H": 3600, "m": 60, "s": 1}
 _KEPT_PARTS = {"y": 1, "M": 2, "w": 3, "d": 3, "h": 4, "H": 4, "m": 5, "s": 6}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_3000 = 32_503_680_000_000
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -105,10 +104,12 @@ def _millis(moment: datetime) -> int:
 
 
 def _from_parts(parts: dict[str, str | None], zone: tzinfo, round_up: bool) -> int:
-    if millis := parts.get("millis"):
-        return math.floor(Decimal(millis))
-    if seconds := parts.get("seconds"):
-        return math.floor(Decimal(seconds) * 1000) + 999 * (round_up and "." not in seconds)
+    if count := parts.get("millis") or parts.get("seconds"):
+        millis = math.floor(Decimal(count) * (1 if "millis" in parts else 1000))
+        millis += 999 * (round_up and "seconds" in parts and "." not in count)
+        # The server reads even a count since 1970 as a time on the query's local clock.
+        is_local = zone is not UTC and abs(millis) < _YEAR_3000
+        return _millis((_EPOCH + millis * _MILLISECOND).replace(tzinfo=zone)) if is_local else millis
     missing = (1, 1, 1, 23, 59, 59) if round_up else (1, 1, 1, 0, 0, 0)
     year, month, day, hour, minute, second = (int(parts.get(p) or m) for p, m in zip(_PARTS, missing, strict=True))
     if year == 0:
@@ -140,7 +141,10 @@ def _add(moment: datetime, count: int, unit: str) -> datetime:
     else:
         year, month = divmod(moment.year * 12 + moment.month - 1 + count * (12 if unit == "y" else 1), 12)
         moved = moment.replace(year, month + 1, min(moment.day, calendar.monthrange(year, month + 1)[1]))
-    return moved.astimezone(UTC).astimezone(moment.tzinfo)
+    # Of the two readings of an hour that the clocks repeat, the one that keeps the offset.
+    earlier, later = moved.replace(fold=0), moved.replace(fold=1)
+    keeps_offset = later.utcoffset() == moment.utcoffset() and later.timestamp() > earlier.timestamp()
+    return (later if keeps_offset else earlier).astimezone(UTC).astimezone(moment.tzinfo)
 
 
 def _round(moment: datetime, unit: str, round_up: bool) -> datetime:
@@ -176,6 +180,8 @@ class DateStyle:
             raise BadValue(f"{shown(text)} is not a date in the format {shown(formats)}")
         if not steps:
             return millis
+        if len(steps) > 100:
+            raise Unsupported("date math of over 100 characters is not supported")
         try:
             moment = (_EPOCH + millis * _MILLISECOND).astimezone(zone)
             for sign, count, unit in re.findall(_STEP, steps):

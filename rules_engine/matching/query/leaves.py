@@ -53,7 +53,7 @@ def term(field: Field, text: str, *, ignore_case: bool = False) -> Node:
     return Accepted(field, lambda found: found.translate(_ASCII_LOWER) == wanted, (text,), True)
 
 
-def prefix(field: Field, text: str, *, ignore_case: bool = False) -> Node:
+def prefix(field: Field, text: str, *, ignore_case: bool = False) -> Accepted:
     _require_strings(field, "a prefix")
     if not ignore_case:
         return Accepted(field, lambda found: found.startswith(text), (text,))
@@ -63,12 +63,14 @@ def prefix(field: Field, text: str, *, ignore_case: bool = False) -> Node:
 
 def wildcard(field: Field, pattern: str, *, ignore_case: bool = False) -> Node:
     _require_strings(field, "a wildcard")
-    return Accepted(field, wildcard_matcher(pattern, ignore_case), tuple(wildcard_literals(pattern)), ignore_case)
+    accepts = wildcard_matcher(pattern, ignore_case)
+    return Accepted(field, accepts, tuple(wildcard_literals(pattern)), ignore_case, weight=len(pattern) // 10)
 
 
-def regexp(field: Field, pattern: str, operators: str = REGEXP_FLAGS["ALL"], *, ignore_case: bool = False) -> Node:
+def regexp(field: Field, pattern: str, operators: str = REGEXP_FLAGS["ALL"], *, ignore_case: bool = False) -> Accepted:
     _require_strings(field, "a regexp")
-    return Accepted(field, regexp_matcher(pattern, operators, ignore_case))
+    accepts, steps = regexp_matcher(pattern, operators, ignore_case)
+    return Accepted(field, accepts, weight=steps // 30)
 
 
 def between(field: Field, bounds: Bounds, dates: DateStyle) -> Node:

@@ -38,6 +38,7 @@ class Accepted:
     accepts: Callable[[Any], object]
     literals: tuple[str, ...] = ()
     ignores_case: bool = False
+    weight: int = 0  # The work of building the test, counted in clauses.
 
 
 @dataclass(frozen=True)

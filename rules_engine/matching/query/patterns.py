@@ -184,10 +184,13 @@ def _check_length(source: str) -> None:
 
 
 @lru_cache(maxsize=64)
-def regexp_matcher(source: str, operators: str, ignore_case: bool) -> Callable[[str], bool]:
+def regexp_matcher(source: str, operators: str, ignore_case: bool) -> tuple[Callable[[str], bool], int]:
+    """The test, and the steps that it took to build."""
     _check_length(source)
+    if ignore_case and (not source or "()" in source or '""' in source):
+        raise Unsupported('an empty regexp, () or "" is not supported with case_insensitive')
     parser = _RegexpParser(source, operators, ignore_case)
-    return parser.languages.matcher(parser.whole())
+    return parser.languages.matcher(parser.whole()), parser.languages.steps
 
 
 def wildcard_literals(source: str) -> list[str]:

@@ -1,7 +1,6 @@
 """What the words, phrases, patterns and ranges inside a query string search for."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,9 +11,8 @@ from rules_engine.matching.query.errors import QueryError, Unsupported, shown
 from rules_engine.matching.query.full_text import Match
 from rules_engine.matching.query.leaves import STRING_KINDS, Bounds
 from rules_engine.matching.query.mapping import KINDS, Field, Kind
-from rules_engine.matching.query.nodes import EVERYTHING, NOTHING, Accepted, AnyOf, Node
+from rules_engine.matching.query.nodes import EVERYTHING, NOTHING, Accepted, AnyOf, Node, OneOf
 from rules_engine.matching.query.options import Options
-from rules_engine.matching.query.patterns import REGEXP_FLAGS, regexp_matcher
 from rules_engine.matching.query.scope import Scope, exists
 
 MAX_GROUP_DEPTH = 30
@@ -27,11 +25,12 @@ def _normal(field: Field, text: str) -> str:
     return lowercase(text) if field.kind is Kind.TEXT else text
 
 
-def _on_raw_terms(field: Field, accepts: Callable[[str], bool]) -> Node:
+def _on_raw_terms(test: Accepted, field: Field) -> Node:
     """Where the server does not check the field's type, a boolean has the terms F and T, and a number has none."""
     if field.kind is Kind.ID:
         raise Unsupported("a pattern on _id is not supported; search payload_id")
-    return Accepted(field, lambda found: accepts("FT"[found])) if field.kind is Kind.BOOLEAN else NOTHING
+    values = [value for value in (False, True) if field.kind is Kind.BOOLEAN and test.accepts("FT"[value])]
+    return OneOf(field, frozenset(values)) if values else NOTHING
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class TermReader:
                 words = tokens(text)
                 return self.match.on_words(field, words, ends_in_prefix=True) if words else None
             if self.analyzes_prefixes and is_simple and field.kind is not Kind.KEYWORD:
-                return _on_raw_terms(field, lambda term: term.startswith(text))
+                return _on_raw_terms(leaves.prefix(Field(field.name, Kind.KEYWORD), text), field)
             return leaves.prefix(field, _normal(field, text))
 
         return self._scope(name).search(build, without_tokens=None)
@@ -112,7 +111,7 @@ class TermReader:
         def build(field: Field) -> Node:
             if field.kind in STRING_KINDS:
                 return leaves.regexp(field, _normal(field, pattern))
-            return _on_raw_terms(field, regexp_matcher(pattern, REGEXP_FLAGS["ALL"], False))
+            return _on_raw_terms(leaves.regexp(Field(field.name, Kind.KEYWORD), pattern), field)
 
         return self._scope(name).search(build)
 

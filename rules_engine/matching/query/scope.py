@@ -8,7 +8,18 @@ from functools import lru_cache
 
 from rules_engine.matching.query.errors import BadValue, QueryError, Unsupported, shown
 from rules_engine.matching.query.mapping import DYNAMIC_KINDS, KINDS, Field, Kind, is_indexed
-from rules_engine.matching.query.nodes import EVERYTHING, NOTHING, Across, AnyOf, Bool, Boosted, Exists, Node, children
+from rules_engine.matching.query.nodes import (
+    EVERYTHING,
+    NOTHING,
+    Accepted,
+    Across,
+    AnyOf,
+    Bool,
+    Boosted,
+    Exists,
+    Node,
+    children,
+)
 
 MAX_CLAUSES = 50_000
 MAX_NAME_LENGTH = 1000
@@ -28,7 +39,7 @@ class Reading:
     def spend(self, clauses: int) -> None:
         self.clauses += clauses
         if self.clauses > MAX_CLAUSES:
-            raise Unsupported(f"the query expands to more than {MAX_CLAUSES:,} clauses")
+            raise Unsupported(f"the query is too large: it takes the work of more than {MAX_CLAUSES:,} clauses")
 
 
 @lru_cache(maxsize=1024)
@@ -99,7 +110,7 @@ class Scope:
             if is_certain and not self.lenient:
                 raise BadValue(f"field {shown(label)}: {error}") from None
             query = NOTHING
-        self.reading.spend(1 + (len(children(query)) if query else 0))
+        self.reading.spend(1 + (query.weight if isinstance(query, Accepted) else len(children(query or NOTHING))))
         return query
 
     def search(self, build: Builder, *, without_tokens: Node | None = NOTHING) -> Node | None:

@@ -1,6 +1,7 @@
 """Queries that are valid, but rarely do what their author meant."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rules_engine.errors import did_you_mean
 from rules_engine.matching.query.analysis import lowercase, tokens
@@ -46,14 +47,15 @@ def _name_traps(name: str) -> Iterator[str]:
         yield f"the field {shown(name)} is not in the mapping, so it matches only documents that bring it{hint}"
 
 
+@lru_cache(maxsize=len(KINDS) + 1)
+def _shortenings(name: str) -> frozenset[str]:
+    return frozenset(name[:place] + name[place + 1 :] for place in range(len(name) + 1))
+
+
 def _near(name: str) -> list[str]:
     """Mapped names one slip away. Anything further is more likely a real field that the mapping leaves out."""
-    dropped = {name[:place] + name[place + 1 :] for place in range(len(name) + 1)}
-    return [
-        known
-        for known in KINDS
-        if len(known) > 4 and any(known[:place] + known[place + 1 :] in dropped for place in range(len(known) + 1))
-    ]
+    shortenings = _shortenings(name)
+    return [known for known in KINDS if len(known) > 4 and not shortenings.isdisjoint(_shortenings(known))]
 
 
 def _text_traps(node: OneOf | Accepted) -> Iterator[str]:
