@@ -71,12 +71,15 @@ def drop_retry(step: Step, record: int, state: State, reason: str) -> None:
     """The retry ordered in `record` will not be sent after all: it expired, or its adapter withdrew it."""
     job = step.job
     if job.state == "retrying" and job.issued and job.issued.record == record:
+        rule = job.issued.rule
         step.call_off_retry()
         job.state = state
         tell_caller(step, step.record("withdrawn", reason))
         if job.ended != job.attempt:
             # The number was never used, so whoever reruns the job next may take it.
             job.attempt -= 1
+            if job.allowances and job.allowances.get(rule):
+                job.allowances[rule] -= 1
 
 
 def _rerun(step: Step, kind: str, rule: str, author: str, reason: str) -> None:

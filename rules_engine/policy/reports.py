@@ -87,7 +87,7 @@ def _conclude(step: Step, event: Event, kind: DecisionKind, reason: str) -> tupl
 
 
 def _duplicate(step: Step, event: Event) -> Decision:
-    step.repeats += 1
+    step.duplicates += 1
     return Decision(step.job.job_id, event.attempt or 0, "duplicate", reason="this failure is already decided")
 
 
@@ -189,7 +189,6 @@ def _started(step: Step, event: Event) -> None:
     # Without a number, it may be a late copy of the start of the attempt before.
     is_the_retry = job.state == "retrying" and event.attempt is not None
     if attempt < job.attempt or failed or not (job.state == "new" or is_the_retry):
-        step.repeats += 1
         return
     step.settle(attempt, "started")
     job.state = "started"
@@ -201,13 +200,10 @@ def _completed(step: Step, event: Event) -> None:
     attempt = event.attempt or (job.claim.attempt if job.claim else job.attempt) or 1
     if job.state == "completed" or attempt < job.floor:
         job.attempt = max(job.attempt, attempt)
-        step.repeats += 1
         return
     if doubt := _why_not_believed(job, event, attempt):
         key = FailureKey(attempt, COMPLETED, event.execution)
-        if key in job.decided:
-            step.repeats += 1
-        else:
+        if key not in job.decided:
             step.remember(key)
             step.record("ignored", f"reported completion, but {doubt}", event)
         return

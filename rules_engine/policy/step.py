@@ -34,7 +34,7 @@ class Step(Struct, gc=False):
     orders: list[tuple[int, Order]] = []  # each with the record that caused it
     settled: list[tuple[Issued, Outcome, float | None]] = []  # retries no longer to be sent, and how long they ran
     alerts: list[Alert] = []
-    repeats: int = 0  # events that said nothing new
+    duplicates: int = 0  # failures reported again: counted, not recorded
 
     def record(
         self,

@@ -34,7 +34,7 @@ class PlainEvent(Struct, gc=False):
     error: Any = None
     exception: str | None = None
     traceback: str | list[str] | None = None
-    exit_code: Annotated[int, Meta(ge=-(2**63), lt=2**63)] | None = None
+    exit_code: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     retry_after: Annotated[float, Meta(le=_YEAR)] | None = None
     duration: Annotated[float, Meta(ge=0, le=100 * _YEAR)] | None = None
     run: str | None = None
