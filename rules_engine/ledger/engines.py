@@ -1,0 +1,53 @@
+"""Which daemons are alive, and since when one of them has been able to hear workers."""
+
+import msgspec
+from msgspec import Struct
+
+from rules_engine.ledger.database import Transaction
+from rules_engine.ledger.holds import Hold, in_maintenance
+
+SILENT_AFTER = 10.0
+_FORGOTTEN_AFTER = 7 * 86400
+
+
+class Pulse(Struct, kw_only=True):
+    """What a daemon says about itself, about once a second."""
+
+    id: str
+    host: str
+    started_at: float
+    events_queue: str
+    listening: bool
+    stopped: bool = False
+    shadow: bool = False
+    rules: str = ""  # the digest of the rule set in force
+    rule_names: tuple[str, ...] = ()
+    last_event_at: float | None = None
+    problems: dict[str, str] = {}  # by the loop that has them
+    seen_at: float = 0
+
+
+def beat(tx: Transaction, pulse: Pulse, longest_gap: float) -> tuple[float | None, Hold | None]:
+    """Record the pulse. Returns how long workers have been heard without a gap, and any maintenance."""
+    pulse.seen_at = now = tx.now
+    then = "ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, detail = excluded.detail"
+    tx.insert("engines (id, seen_at, detail)", [(pulse.id, now, msgspec.json.encode(pulse))], then)
+    maintenance = in_maintenance(tx)
+    if maintenance or not pulse.listening:
+        return None, maintenance
+    tx.serialise("hearing")
+    since, last = msgspec.json.decode(tx.recall("hearing") or b"[0, 0]")
+    if not -longest_gap <= now - last <= longest_gap:
+        since = now
+    tx.keep("hearing", msgspec.json.encode([since, now]))
+    return now - since, None
+
+
+def pulses(tx: Transaction) -> list[Pulse]:
+    """Newest first."""
+    rows = tx.rows("SELECT detail FROM engines ORDER BY seen_at DESC LIMIT 100")
+    return [msgspec.json.decode(detail, type=Pulse) for (detail,) in rows]
+
+
+def forget_old(tx: Transaction) -> None:
+    tx.rows("DELETE FROM engines WHERE seen_at < ?", tx.now - _FORGOTTEN_AFTER)

@@ -1,0 +1,77 @@
+"""Pauses and maintenance. They hold retries and drop none; lifted ones stay, as the record of who did what."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rules_engine.ledger.database import Ledger, Transaction, storable
+
+Scope = Literal["all", "rule", "queue", "maintenance"]
+
+
+class Hold(Struct):
+    scope: Scope
+    name: str
+    reason: str
+    author: str
+    since: float
+    until: float | None
+    lifted_by: str | None
+
+    def covers(self, rule: str, queue: str) -> bool:
+        return self.scope in ("all", "maintenance") or self.name == (rule if self.scope == "rule" else queue)
+
+    @property
+    def subject(self) -> str:
+        return {"all": "everything", "maintenance": "maintenance"}.get(self.scope, f"{self.scope} {self.name!r}")
+
+
+def holds_since(tx: Transaction, moment: float) -> list[Hold]:
+    """Those that were in force at some time after `moment`."""
+    query = """SELECT scope, name, reason, author, since, until, lifted_by FROM holds
+               WHERE until IS NULL OR until > ? ORDER BY id"""
+    return [Hold(*row) for row in tx.rows(query, moment)]
+
+
+def active_holds(tx: Transaction) -> list[Hold]:
+    return holds_since(tx, tx.now)
+
+
+def in_maintenance(tx: Transaction) -> Hold | None:
+    return next((hold for hold in active_holds(tx) if hold.scope == "maintenance"), None)
+
+
+def pause(ledger: Ledger, scope: Scope, name: str = "", *, author: str, reason: str, seconds: float | None) -> Hold:
+    """A second pause of the same thing replaces the first."""
+
+    def work(tx: Transaction) -> Hold:
+        _lift(tx, scope, name, author)
+        until = None if seconds is None else tx.now + seconds
+        row = (scope, storable(name), storable(reason), storable(author), tx.now, until, None)
+        tx.insert("holds (scope, name, reason, author, since, until, lifted_by)", [row])
+        return Hold(*row)
+
+    return ledger.write(work)
+
+
+def resume(ledger: Ledger, scope: Scope, name: str = "", *, author: str) -> list[Hold]:
+    """Lift a hold, and return what was lifted. "all" lifts every pause, but not maintenance."""
+
+    def work(tx: Transaction) -> list[Hold]:
+        lifted = [
+            hold
+            for hold in active_holds(tx)
+            if (hold.scope, hold.name) == (scope, name) or (scope == "all" and hold.scope != "maintenance")
+        ]
+        for hold in lifted:
+            _lift(tx, hold.scope, hold.name, author)
+        return lifted
+
+    return ledger.write(work)
+
+
+def _lift(tx: Transaction, scope: Scope, name: str, author: str) -> None:
+    tx.rows(
+        "UPDATE holds SET until = ?, lifted_by = ? WHERE scope = ? AND name = ? AND (until IS NULL OR until > ?)",
+        *(tx.now, storable(author), scope, storable(name), tx.now),
+    )

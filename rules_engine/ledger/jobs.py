@@ -1,0 +1,82 @@
+"""Loading jobs under lock, and storing what the policy did to them, in one transaction."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from rules_engine.ledger import outbox
+from rules_engine.ledger.alerts import raise_alerts
+from rules_engine.ledger.database import Ledger, T, Transaction
+from rules_engine.ledger.records import record_id, record_row
+from rules_engine.ledger.tallies import Tallies
+from rules_engine.policy.job import Job
+from rules_engine.policy.step import Step
+
+read_job = msgspec.json.Decoder(Job).decode
+_encode = msgspec.json.Encoder().encode
+_COLUMNS = "job_id, state, touched_at, lease_until, detail"
+
+
+@contextmanager
+def changing(
+    tx: Transaction, job_ids: Collection[str], *, rules: str | None = None, shadow: bool = False
+) -> Iterator[dict[str, Step]]:
+    """A step for each job, known or not. Whatever the block does to them is stored when it ends.
+
+    Two replicas that meet the same new job collide on its unique id, and the loser starts again.
+    """
+    query = f"SELECT job_id, number, detail FROM jobs WHERE job_id IN ({{keys}}) ORDER BY job_id {tx.ledger.for_update}"
+    found = {job_id: (number, detail) for job_id, number, detail in tx.rows_in(query, set(job_ids))}
+    now = tx.now
+    steps = {job_id: Step(read_job(found[job_id][1]) if job_id in found else Job(job_id), now) for job_id in job_ids}
+    yield steps
+
+    new, changed = [], []
+    for job_id in sorted(steps):
+        job = steps[job_id].job
+        row = (job_id, job.state, now, job.lease.until if job.lease else None, detail := _encode(job))
+        if job_id not in found:
+            if job.records:
+                new.append(row)
+        elif detail != found[job_id][1]:
+            changed.append((found[job_id][0], *row))
+    numbers = {job_id: number for job_id, (number, _) in found.items()}
+    numbers.update(tx.insert(f"jobs ({_COLUMNS})", new, "RETURNING job_id, number"))
+    tx.insert(
+        f"jobs (number, {_COLUMNS})",
+        changed,
+        """ON CONFLICT (number) DO UPDATE SET state = excluded.state, touched_at = excluded.touched_at,
+           lease_until = excluded.lease_until, detail = excluded.detail""",
+    )
+    _store_effects(tx, [(numbers[job_id], step) for job_id, step in steps.items() if job_id in numbers], rules, shadow)
+
+
+def _store_effects(tx: Transaction, steps: list[tuple[int, Step]], rules: str | None, shadow: bool) -> None:
+    tallies, records = Tallies(), []
+    for number, step in steps:
+        for record in step.records:
+            records.append(record_row(record_id(number, record.number), tx.now, record, rules))
+        tallies.add_step(number, step)
+    tx.insert("records (id, at, kind, detail, message)", records)
+    outbox.add(tx, steps, shadow=shadow)
+    outbox.settle(tx, steps)
+    # Replicas contend for these rows, so they come last and are held least.
+    tallies.store(tx)
+    if not shadow:
+        raise_alerts(tx, [alert for _, step in steps for alert in step.alerts])
+
+
+def change_job(ledger: Ledger, job_id: str, work: Callable[[Step], T]) -> T:
+    def in_transaction(tx: Transaction) -> T:
+        with changing(tx, [job_id]) as steps:
+            return work(steps[job_id])
+
+    return ledger.write(in_transaction)
+
+
+def find_job(tx: Transaction, job_id: str) -> tuple[int, Job] | None:
+    """The job's number and the job."""
+    for number, detail in tx.rows("SELECT number, detail FROM jobs WHERE job_id = ?", job_id):
+        return number, read_job(detail)
+    return None

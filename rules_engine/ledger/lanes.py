@@ -1,0 +1,65 @@
+"""A lane is the orders of one rule for one queue. This keeps each lane's breaker, and shows it the evidence."""
+
+import msgspec
+from msgspec import Struct
+
+from rules_engine.decisions import Alert
+from rules_engine.ledger.alerts import raise_alerts
+from rules_engine.ledger.database import Transaction
+from rules_engine.ledger.records import RECORD_BITS
+from rules_engine.policy.breaker import JOBS_JUDGED, MEMORY, Breaker, Sent
+
+_read_breaker = msgspec.json.Decoder(Breaker).decode
+_SENT = f"SELECT id >> {RECORD_BITS}, sent_at, outcome, outcome_at FROM outbox WHERE lane = ? AND sent_at IS NOT NULL"
+
+
+class Lane(Struct):
+    id: int
+    adapter: str
+    queue: str
+    rule: str
+    breaker: Breaker
+    blocked_until: float
+    error: str | None
+    ready_at: float | None  # of its first pending order
+
+
+def busy_lanes(tx: Transaction) -> list[Lane]:
+    """Those with pending orders, or with a breaker that is not closed."""
+    rows = tx.rows(
+        """SELECT * FROM (
+               SELECT id, adapter, queue, rule, breaker, blocked_until, error,
+                      (SELECT min(ready_at) FROM outbox WHERE lane = lanes.id AND ready_at IS NOT NULL) AS ready_at
+               FROM lanes) AS all_lanes
+           WHERE ready_at IS NOT NULL OR breaker IS NOT NULL"""
+    )
+    lanes = [Lane(*row[:4], _read_breaker(row[4] or b"{}"), *row[5:]) for row in rows]  # type: ignore[call-arg]
+    return [lane for lane in lanes if lane.ready_at is not None or lane.breaker.state != "closed"]
+
+
+def review_breaker(tx: Transaction, lane: Lane) -> None:
+    breaker, now = lane.breaker, tx.now
+    if breaker.state == "open":
+        probes = tx.rows(f"{_SENT} AND sent_at >= ? AND sent_at > ?", lane.id, breaker.since, breaker.opened_at)
+        breaker.hear_probes([Sent(*row) for row in probes], now)
+        return
+    query = f"{_SENT} AND outcome = 'failed' AND sent_at >= ? ORDER BY sent_at DESC LIMIT 1"
+    for _, sent_at, _, failed_at in tx.rows(query, lane.id, breaker.since):
+        # Anything sent later than the last one to fail may simply not have failed yet.
+        had_time = max(sent_at, now - 3 * max(failed_at - sent_at, 1.0))
+        recent = tx.rows(
+            f"{_SENT} AND sent_at BETWEEN ? AND ? ORDER BY sent_at DESC LIMIT ?",
+            *(lane.id, max(breaker.since, had_time - MEMORY), had_time, 10 * JOBS_JUDGED),
+        )
+        if breaker.judge([Sent(*row) for row in recent], now):
+            alert_open(tx, lane)
+
+
+def alert_open(tx: Transaction, lane: Lane) -> None:
+    """Also raised with each round of probes, so that one outage stays one alert however long it is."""
+    message = f"most retries of rule {lane.rule!r} on queue {lane.queue!r} fail again; the rest wait for a recovery"
+    raise_alerts(tx, [Alert("breaker-open", f"{lane.rule} on {lane.queue}", message)])
+
+
+def store_breaker(tx: Transaction, lane: Lane) -> None:
+    tx.rows("UPDATE lanes SET breaker = ? WHERE id = ?", msgspec.json.encode(lane.breaker), lane.id)

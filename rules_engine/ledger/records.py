@@ -1,0 +1,67 @@
+"""How a line of a job's story is keyed and stored."""
+
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Struct
+
+from rules_engine.ledger.database import Row, Transaction, storable
+from rules_engine.policy.step import Record
+
+RECORD_BITS = 26
+_ERROR_SHOWN = 300
+
+
+def record_id(job_number: int, record_number: int) -> int:
+    return job_number << RECORD_BITS | record_number
+
+
+def split_id(key: int) -> tuple[int, int]:
+    return divmod(key, 1 << RECORD_BITS)
+
+
+def story_range(job_number: int) -> tuple[int, int]:
+    return record_id(job_number, 0), record_id(job_number + 1, 0) - 1
+
+
+class Detail(Struct, omit_defaults=True, gc=False):
+    attempt: int
+    reason: str = ""
+    author: str | None = None
+    rule: str | None = None
+    matched: tuple[str, ...] = ()
+    priority: int | None = None
+    delay: float | None = None
+    rules: str | None = None  # the digest of the rule set that decided
+    event: str | None = None
+    time: float | None = None
+    execution: str | None = None
+    worker: str | None = None
+    error: str | None = None  # its beginning
+    exit_code: int | None = None
+    duration: float | None = None
+    lease_expired: bool = False
+
+
+read_detail = msgspec.json.Decoder(Detail).decode
+
+
+def record_row(key: int, now: float, record: Record, rules: str | None) -> Row:
+    detail = Detail(record.attempt, storable(record.reason), record.author and storable(record.author))
+    if decision := record.decision:
+        detail.rule, detail.matched, detail.rules = decision.rule, decision.matched, rules
+        detail.priority, detail.delay = decision.priority, decision.delay
+    message = None
+    if event := record.event:
+        detail.event, detail.time, detail.execution = event.event, event.time, event.execution
+        detail.worker, detail.exit_code, detail.duration = event.worker, event.exit_code, event.duration
+        detail.lease_expired = event.lease_expired
+        if error := event.error or event.exception:
+            detail.error = storable(error[:_ERROR_SHOWN])
+        if record.keeps_message:
+            message = event.message
+    return key, now, record.kind, msgspec.json.encode(detail), message
+
+
+def messages(tx: Transaction, keys: Collection[int]) -> dict[int, bytes]:
+    return dict(tx.rows_in("SELECT id, message FROM records WHERE id IN ({keys})", keys))

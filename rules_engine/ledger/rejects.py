@@ -1,0 +1,50 @@
+"""Messages that could not be read as events, kept whole with the reason."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from rules_engine.ledger.database import Transaction, storable
+from rules_engine.ledger.tallies import Tallies
+
+
+class Reject(NamedTuple):
+    message: bytes
+    reason: str
+    job_id: str | None = None
+
+
+class KeptReject(Struct):
+    id: int
+    at: float
+    reason: str
+    job_id: str | None
+    bytes: int
+
+
+def keep_rejects(tx: Transaction, rejects: Sequence[Reject]) -> None:
+    rows = {
+        digest: (digest, tx.now, storable(reject.reason), reject.job_id, reject.message)
+        for reject in rejects
+        for digest in [blake2b(reject.message, digest_size=16).digest()]
+    }
+    then = "ON CONFLICT (digest) DO UPDATE SET reason = excluded.reason"
+    tx.insert("rejects (digest, at, reason, job_id, message)", sorted(rows.values()), then)
+    tallies = Tallies()
+    for _ in rejects:
+        tallies.add("rejected")
+    tallies.store(tx)
+
+
+def kept_rejects(tx: Transaction, limit: int, job_id: str | None = None) -> list[KeptReject]:
+    """Newest first."""
+    where, values = ("WHERE job_id = ?", [job_id]) if job_id else ("", [])
+    query = f"SELECT id, at, reason, job_id, length(message) FROM rejects {where} ORDER BY id DESC LIMIT ?"
+    return [KeptReject(*row) for row in tx.rows(query, *values, limit)]
+
+
+def rejected_message(tx: Transaction, reject_id: int) -> bytes | None:
+    message: bytes | None = tx.value("SELECT message FROM rejects WHERE id = ?", reject_id)
+    return message

@@ -1,0 +1,64 @@
+"""Hourly counts. `kind` is a decision, "rejected", "matched" (a rule that did not win), or "retry_" and an outcome."""
+
+from typing import Any
+
+from rules_engine.causes import signature
+from rules_engine.ledger.database import Transaction, storable
+from rules_engine.ledger.records import record_id
+from rules_engine.policy.step import Step
+
+HOUR = 3600
+
+
+class Tallies:
+    def __init__(self) -> None:
+        self._rows: dict[tuple[str, str, str, str, int], list[Any]] = {}
+
+    def add(
+        self,
+        kind: str,
+        rule: str = "",
+        queue: str = "",
+        cause: str = "",
+        attempt: int = 0,
+        *,
+        count: int = 1,
+        seconds: float = 0.0,
+        example: int | None = None,
+        worker: str | None = None,
+    ) -> None:
+        key = (kind, rule, queue, cause, attempt)
+        before = self._rows.get(key, (0, 0.0))
+        self._rows[key] = [before[0] + count, before[1] + seconds, example, worker]
+
+    def add_step(self, job_number: int, step: Step) -> None:
+        if step.duplicates:
+            self.add("duplicate", count=step.duplicates)
+        for record in step.records:
+            decision, event = record.decision, record.event
+            if decision and event:
+                queue, cause = event.queue or step.job.queue or "", storable(signature(event))
+                example = record_id(job_number, record.number)
+                self.add(record.kind, decision.rule or "", queue, cause, example=example, worker=event.worker)
+                for name in decision.matched:
+                    if name != decision.rule:
+                        self.add("matched", name)
+        for issued, outcome, duration in step.settled:
+            if outcome != "started":
+                self.add(f"retry_{outcome}", issued.rule, attempt=issued.attempt, seconds=duration or 0.0)
+
+    def store(self, tx: Transaction) -> None:
+        if not self._rows:
+            return
+        now = tx.now
+        rows = [
+            (int(now // HOUR * HOUR), *key, count, seconds, now, now, example, worker)
+            for key, (count, seconds, example, worker) in sorted(self._rows.items())
+        ]
+        tx.insert(
+            "tallies (hour, kind, rule, queue, cause, attempt, count, seconds, first_at, last_at, example, worker)",
+            rows,
+            """ON CONFLICT (hour, kind, rule, queue, cause, attempt) DO UPDATE SET
+               count = tallies.count + excluded.count, seconds = tallies.seconds + excluded.seconds,
+               last_at = excluded.last_at, example = excluded.example, worker = excluded.worker""",
+        )
