@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from datetime import timedelta
 
@@ -15,12 +16,26 @@ from tests.support.opensearch import ServerError, call, hysds_index
 
 pytestmark = pytest.mark.xdist_group("opensearch")
 
+WRONG_TYPE = re.compile(
+    "which is of type|For input string|empty String|multiple points|failed to parse date|not supported for date math|"
+    "truncated date math|Can't parse boolean|does not support case insensitive|out of range|Character array is missing"
+)
+
 
 @pytest.fixture(scope="module")
 def server(opensearch_url):
     sources = corpus(200, seed=7)
     with hysds_index(opensearch_url, sources) as index:
         yield Server(f"{opensearch_url}/{index}", sources)
+
+
+def inner_clauses(query):
+    (body,) = query.values()
+    for key in ("must", "filter", "should", "must_not", "queries", "positive"):
+        given = body.get(key, [])
+        for clause in given if isinstance(given, list) else [given]:
+            yield clause
+            yield from inner_clauses(clause)
 
 
 class Server:
@@ -58,6 +73,10 @@ class Server:
         return outcomes, disagreements
 
     def outcome(self, query, ours, theirs):
+        if isinstance(ours, str) and isinstance(theirs, set):
+            # The server does not look at a clause once the others have settled the answer.
+            is_skipped = any(isinstance(self.answer(clause), str) for clause in inner_clauses(query))
+            return "both reject" if is_skipped else "disagree"
         if isinstance(theirs, set):
             if ours == theirs:
                 return "some match" if 0 < len(ours) < len(self.sources) else "all or none match"
@@ -65,7 +84,7 @@ class Server:
         if isinstance(ours, str):
             return "both reject"
         # Two rejections depend on what else is in the index: its number of fields, and the types that it inferred.
-        if "maxClauseCount" in theirs or "extra." in json.dumps(query):
+        if "maxClauseCount" in theirs or ("extra." in json.dumps(query) and WRONG_TYPE.search(theirs)):
             return "rejected by this index"
         return "disagree"
 

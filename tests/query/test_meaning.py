@@ -26,7 +26,11 @@ DOCUMENTS = {
         "msg": "x" * 257,
         "payload": {"tier": "Gold Plus", "size": 2.5, "items": [{"name": "first"}, {"name": "second"}]},
     },
-    "camel": {"status": "job-offline", "error": "ClientError: see urllib", "job": {"tag": "server-error"}},
+    "camel": {
+        "status": "job-offline",
+        "error": "ClientError: see urllib",
+        "job": {"tag": "server-error", "username": ""},
+    },
 }
 
 
@@ -70,6 +74,11 @@ CASES = [
     ({"range": {"job.retry_count": {"lt": 3}}}, "exit"),
     ({"exists": {"field": "payload"}}, "http"),
     ({"range": {"payload": {}}}, ""),
+    ({"term": {"job.username": ""}}, "camel"),
+    ({"term": {"job.username": {"value": "", "case_insensitive": True}}}, ""),
+    ({"prefix": {"job.username": {"value": "", "case_insensitive": True}}}, "camel"),
+    ({"wildcard": {"job.username": ""}}, ""),
+    ({"regexp": {"job.username": ""}}, "camel"),
     ({"exists": {"field": "msg"}}, ""),
     ({"exists": {"field": "job.params"}}, ""),
     ({"ids": {"values": ["http"]}}, "http"),

@@ -34,6 +34,7 @@ REFUSALS = [
     (text("timout~1"), "fuzzy term 'timout~1'"),
     ({"simple_query_string": {"query": "timout~1"}}, "fuzzy term 'timout~'"),
     (text('a AND unmapped:"--"'), "unmapped field 'unmapped'"),
+    (text("!|", fields=["error", "note.keyword"]), "unmapped field 'note.keyword'"),
     (text("unmapped:(a b c)", minimum_should_match=2), "minimum_should_match"),
     # Leniency hides a value that does not suit a field. It must not hide one that only the server can read.
     (text('@timestamp:["2025-02-03T10:00:00CEST" TO *]'), "CEST' is not supported"),

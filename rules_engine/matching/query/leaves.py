@@ -7,7 +7,7 @@ from typing import Any
 from rules_engine.matching.query.dates import DEFAULT_FORMATS, DateStyle
 from rules_engine.matching.query.errors import BadValue, Unsupported
 from rules_engine.matching.query.mapping import Field, Kind
-from rules_engine.matching.query.nodes import Accepted, AnyOf, Node, OneOf
+from rules_engine.matching.query.nodes import NOTHING, Accepted, AnyOf, Node, OneOf
 from rules_engine.matching.query.patterns import REGEXP_FLAGS, regexp_matcher, wildcard_literals, wildcard_matcher
 from rules_engine.matching.query.scalars import NUMERIC_KINDS, is_infinite, parse_boolean, parse_number
 
@@ -49,6 +49,8 @@ def term(field: Field, text: str, *, ignore_case: bool = False) -> Node:
     if not ignore_case or field.kind is Kind.BOOLEAN:
         return terms(field, [text])
     _require_strings(field, "case_insensitive")
+    if not text:
+        return NOTHING  # On the server this misses even an empty keyword.
     wanted = text.translate(_ASCII_LOWER)
     return Accepted(field, lambda found: found.translate(_ASCII_LOWER) == wanted, (text,), True)
 
@@ -63,6 +65,8 @@ def prefix(field: Field, text: str, *, ignore_case: bool = False) -> Accepted:
 
 def wildcard(field: Field, pattern: str, *, ignore_case: bool = False) -> Node:
     _require_strings(field, "a wildcard")
+    if not pattern:
+        return NOTHING  # As with an empty case-insensitive term.
     accepts = wildcard_matcher(pattern, ignore_case)
     return Accepted(field, accepts, tuple(wildcard_literals(pattern)), ignore_case, weight=len(pattern) // 10)
 

@@ -140,10 +140,14 @@ class Scope:
                 possible.append(queries[0])
                 choices.append(AnyOf(tuple(filter(None, queries))))
 
-        if None in mapped and (without_tokens == EVERYTHING or not any(mapped)) and without_tokens != NOTHING:
-            return without_tokens
-        if possible and not any(mapped) and None in possible and without_tokens != NOTHING:
-            raise Unsupported(f"text with no words on the unmapped field {shown(self.names[0])} is not supported")
+        if without_tokens == EVERYTHING and None in mapped:
+            return EVERYTHING
+        is_dropped = without_tokens is None and None in mapped + possible and not any(mapped)
+        if possible and (is_dropped or (without_tokens == EVERYTHING and None in possible)):
+            unmapped = next(name for name in self.names if name not in KINDS)
+            raise Unsupported(f"text with no words on the unmapped field {shown(unmapped)} is not supported")
+        if is_dropped:
+            return None
         is_lone = sum(map(bool, mapped)) < 2
         if self.counts_clauses and possible and is_lone and any(isinstance(one, Bool) for one in mapped + possible):
             raise Unsupported(
