@@ -1,0 +1,29 @@
+"""An exception, as the members of a report."""
+
+import traceback
+from typing import Any
+
+MOST_TEXT = 64 * 1024
+
+
+def shortened(text: str) -> str:
+    """Both ends are kept, since a cause may be named at either."""
+    half = MOST_TEXT // 2
+    text = text if len(text) <= MOST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    summary = traceback.TracebackException.from_exception(error)  # survives a broken __str__
+    exit_code = error.code if isinstance(error, SystemExit) else getattr(error, "returncode", None)
+    retry_after = getattr(error, "retry_after", None)
+    # Ctrl-C, or a signal handler's sys.exit(), is the worker going away and no fault of the job.
+    interrupted = not isinstance(error, Exception) and not exit_code
+    return {
+        "event": "job-offline" if interrupted else "job-failed",
+        "error": shortened(str(summary)),
+        "exception": type(error).__name__,
+        "traceback": shortened("".join(summary.format())),
+        "exit_code": exit_code if isinstance(exit_code, int) else None,
+        "retry_after": retry_after if isinstance(retry_after, int | float) and retry_after > 0 else None,
+    }
