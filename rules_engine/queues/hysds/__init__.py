@@ -1,0 +1,7 @@
+"""HySDS job status documents in, `run_job` tasks out."""
+
+from rules_engine.queues.adapter import Adapter
+from rules_engine.queues.hysds.status import read, recognises
+from rules_engine.queues.hysds.tasks import write
+
+ADAPTER = Adapter("hysds", recognises, read, write)

@@ -1,0 +1,158 @@
+"""Reading a job status document.
+
+Two documents with one `payload_id` conflict if their `job.job_id` or `job.job_info.payload_hash` differs. HySDS fixes
+both at submission, while its workers rewrite much of the rest of the job, even parts of its parameters.
+"""
+
+import re
+from hashlib import blake2b
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from rules_engine.errors import BadEvent
+from rules_engine.events import COMPLETED, FAILED, OFFLINE, STARTED, Event, EventKind
+from rules_engine.queues.plain import MOST_JOB_ID_BYTES, checked_name
+from rules_engine.times import parse_time
+
+# The broker redelivers a lost worker's task by itself. This is the time that such a rerun gets to show up.
+OFFLINE_GRACE = 30.0
+RETRY_JOB_TYPE = "job-lw-mozart-retry"
+
+_KINDS: dict[str, EventKind] = {kind: kind for kind in (FAILED, OFFLINE, STARTED, COMPLETED)}
+_RESOURCES = ("job", "task", "worker", "event")
+_EXIT_1 = re.compile(r"Got non-zero exit code: 1(?!\d)")
+_RAISED = re.compile(r"\n((?:[A-Za-z_][\w<>]*+\.)*+[A-Za-z_]\w*+)(?::|\r?$)", re.MULTILINE)
+_UNINDENTED = re.compile(r"\n(?=\S)")
+
+
+class GuardNote(Struct, gc=False):
+    """What our pre- and post-processor leave in `job_info`, so that HySDS's own reports name the execution."""
+
+    task_id: str
+    execution: str
+    refused: bool = False
+
+
+class JobPayload(Struct, gc=False):
+    payload_task_id: str | None = None
+
+
+class JobInfo(Struct, gc=False):
+    job_queue: str | None = None
+    payload_hash: str | None = None
+    job_payload: JobPayload | None = None
+    status: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    duration: Annotated[float, Meta(ge=-1e10, le=1e10)] | None = None
+    execute_node: str | None = None
+    rules_engine: GuardNote | None = None
+
+
+class Job(Struct, gc=False):
+    job_id: str | None = None
+    type: str | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    retry_count: Annotated[int, Meta(ge=0, lt=1_000_000_000)] | None = None
+    job_info: JobInfo = field(default_factory=JobInfo)
+
+
+class Status(Struct, gc=False):
+    payload_id: str
+    status: str
+    job: Job = field(default_factory=Job)
+    uuid: str | None = None
+    type: str | None = None
+    celery_hostname: str | None = None
+    time: float | str | None = field(default=None, name="@timestamp")
+    error: str | None = None
+    traceback: str | None = None
+
+    @property
+    def attempt(self) -> int:
+        return (self.job.retry_count or 0) + 1
+
+    @property
+    def note(self) -> GuardNote | None:
+        """Figaro's retry copies the last execution's note into a new task, where it means nothing."""
+        note = self.job.job_info.rules_engine
+        return note if note and note.task_id == self.uuid else None
+
+    @property
+    def why_never_resubmitted(self) -> str | None:
+        if not (self.uuid and self.job.job_info.job_payload):
+            return "the document holds no job that a worker could run; it failed before it was queued"
+        if (self.job.type or "").startswith(RETRY_JOB_TYPE):
+            return "it is one of HySDS's own retry jobs"
+        return None
+
+
+def parse_status(document: Any) -> Status:
+    try:
+        return msgspec.convert(document, Status, strict=False)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`").replace("Object missing", "missing")
+        raise BadEvent(f"HySDS status document: {cause}") from None
+
+
+def recognises(document: dict[str, Any]) -> bool:
+    if isinstance(document.get("event"), str):  # a plain event, unless it is our guard's start call
+        return document.get("resource") == "job" and "payload_id" in document and "job" in document
+    return "payload_id" in document or document.get("resource") in _RESOURCES
+
+
+def exception_type(traceback: str) -> str | None:
+    """The type raised last: the first unindented line after the last traceback's frames, or else the last line."""
+    frames = traceback.rfind("Traceback (most recent call last):")
+    if frames >= 0:
+        line = _UNINDENTED.search(traceback, frames)
+        found = line and _RAISED.match(traceback, line.start())
+        return found[1] if found else None
+    found = _RAISED.match("\n" + traceback.rstrip().rpartition("\n")[2])
+    return found[1] if found and found[1].endswith(("Error", "Exception", "Exceeded")) else None
+
+
+def read(document: dict[str, Any], message: bytes) -> Event | None:
+    if document.get("resource", "job") != "job":
+        return None
+    given = parse_status(document)
+    kind, job, note = _KINDS.get(given.status), given.job, given.note
+    # A refused execution published nothing, but HySDS still calls it completed.
+    if kind is None or (kind == COMPLETED and note and note.refused):
+        return None
+    job_id = checked_name("payload_id", given.payload_id, MOST_JOB_ID_BYTES)
+    if job_id is None:
+        raise BadEvent("`payload_id` is empty")
+    try:
+        time = parse_time(given.time) if given.time else None
+    except ValueError as error:
+        raise BadEvent(f"`@timestamp`: {error}") from None
+    info, traceback = job.job_info, given.traceback
+    exit_code = info.status
+    # The worker also writes 1 for failures that had no exit code.
+    if exit_code == 1 and not (_EXIT_1.search(given.error or "") or _EXIT_1.search(traceback or "")):
+        exit_code = None
+    runnable = given.why_never_resubmitted is None
+    identity = f"{job.job_id} {info.payload_hash}".encode(errors="replace")
+    return Event(
+        event=kind,
+        job_id=job_id,
+        attempt=given.attempt,
+        execution=checked_name("execution", note.execution) if note else None,
+        queue=checked_name("job.job_info.job_queue", info.job_queue) if runnable else None,
+        priority=job.priority or 0,
+        type=checked_name("type", job.type or given.type),
+        worker=checked_name("celery_hostname", given.celery_hostname or info.execute_node),
+        time=time,
+        error=given.error,
+        exception=exception_type(traceback) if traceback else None,
+        traceback=traceback,
+        exit_code=exit_code,
+        retry_after=OFFLINE_GRACE if kind == OFFLINE else None,
+        duration=info.duration and max(info.duration, 0),
+        adapter="hysds",
+        message=message,
+        document=document,
+        payload_digest=blake2b(identity, digest_size=12).digest() if info.job_payload else None,
+        replaces_payload=True,  # the latest document has the task to revoke, and the limits that a retry set
+    )
