@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 
 from msgspec import Struct, field
@@ -27,7 +28,6 @@ _CODE = re.compile(r"\(?-?\d{1,3}[\])]?[.,:;]?").fullmatch
 _BEFORE_CODE = re.compile(r"(?i)\W*(?:code|status|errno|signal|http|error|occurred|exit)\W*").fullmatch
 _STATUS = re.compile(r"[45]\d\d:?").fullmatch
 _LETTER = re.compile(r"[^\W\d_]").search
-_EXITED = re.compile(r"exit (?:code|status)").search
 _CHAINED = re.compile(r"\n\n(?:During handling|The above exception)").search
 _TELLING = re.compile(r"\d|[a-z][A-Z]|[A-Z]{3}|<\*>").search
 _SECRETS = re.compile(r"(?<=://)[^/\s@]*@|(?<=[?&])([\w.-]{1,60}=)[^&\s'\"]+")
@@ -44,7 +44,7 @@ def signature(event: Event) -> str:
     parts.append(_masked(first))
     if more and (last := _reason_in(_last_line(error))):
         parts += GAP, last
-    if _EXITED(first):
+    if "exit code" in first or "exit status" in first:
         # Such an error says only that something went wrong. What it was is often in the traceback.
         if root := _reason_in(root_cause(event)):
             parts += GAP, root
@@ -94,17 +94,25 @@ def _masked(line: str) -> str:
     before = ""
     for word in line.split():
         if word.isalpha():
-            kept = VARIES if len(word) > 7 and _HEX(word) else word
-        elif len(word) < 8 and _CODE(word) and (_BEFORE_CODE(before) or (before[-1:] in ":" and _STATUS(word))):
-            kept = word
+            if len(word) > 7 and _HEX(word):
+                word = VARIES
+        elif len(word) < 8 and _CODE(word):
+            if not (_BEFORE_CODE(before) or (before[-1:] in ":" and _STATUS(word))):
+                word = _short_word(word)
         else:
-            kept = _PART.sub(_mask_part, word)
-            if VARIES in kept and VARIES in before and not _LETTER(kept):
-                continue  # A list of any length is one value.
-        words.append(before := kept)
+            word = _short_word(word) if len(word) < 24 else _PART.sub(_mask_part, word)
+        if VARIES in before and VARIES in word and before.rstrip(",'\"").endswith(VARIES) and not _LETTER(word):
+            # A list of any length is one value.
+            word = words.pop().rpartition(VARIES)[0] + word[word.index(VARIES) :]
+        words.append(before := word)
         if len(words) == _MOST_WORDS:
             break
     return " ".join(words)
+
+
+@lru_cache(maxsize=4096)
+def _short_word(word: str) -> str:
+    return _PART.sub(_mask_part, word)
 
 
 class Tally(Struct):

@@ -1,0 +1,109 @@
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rules_engine.cli.history_options import Reading, history_options
+from rules_engine.cli.options import max_priority_option, rules_option
+
+_GENERIC = "generic"
+
+
+@click.command("dry-run")
+@click.argument("places", nargs=-1, metavar="HISTORY...")
+@rules_option
+@click.option("--against", metavar="OLD_RULES", help=f"Show what changes from these rules, or from '{_GENERIC}'.")
+@click.option("--fail-on-change", is_flag=True, help="With --against, exit with 1 if any decision changes.")
+@click.option("--windows", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Replay batch windows.")
+@click.option(
+    "--format",
+    "output",
+    type=click.Choice(["table", "jsonl", "json", "html"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="jsonl is a line for each failure; the others summarise.",
+)
+@max_priority_option
+@click.option("--broker", metavar="URL", help="Bump as on this kind of broker, such as redis://. Never contacted.")
+@history_options
+def command(
+    places: tuple[str, ...],
+    rules: Path | None,
+    against: str | None,
+    fail_on_change: bool,
+    windows: Path | None,
+    output: str,
+    max_priority: int,
+    broker: str | None,
+    **options: Any,
+) -> None:
+    """Replay past failures through the rules, sending nothing.
+
+    HISTORY is a file of events or HySDS status documents (JSON Lines, a JSON array or a search response; plain or
+    gzipped), - for stdin, a search URL with its index, or a ledger URL.
+
+    \b
+    Examples:
+      rules-engine dry-run failures.jsonl
+      rules-engine dry-run --rules new.json --against old.json failures.jsonl.gz
+      rules-engine dry-run --since 7d --format html sqlite:///rules-engine.db > report.html
+      rules-engine dry-run --since 30d https://mozart:9200/job_status-current
+    """
+    from rules_engine.history.replay import Replay
+    from rules_engine.history.review import Review
+    from rules_engine.policy.priority import Priorities
+    from rules_engine.rules.loading import load_rules
+
+    if fail_on_change and not against:
+        raise click.UsageError("--fail-on-change needs --against")
+    old_rules = Path(against) if against and (against != _GENERIC or Path(against).exists()) else None
+    if old_rules and not old_rules.exists():
+        raise click.UsageError(f"--against: no file or folder {against!r}")
+    reading = Reading(places, **options)
+    on_redis = (broker or "").lower().startswith(("redis", "sentinel"))
+    priorities = Priorities(max_priority, (0, 3, 6, 9) if on_redis else ())
+    review = Review(
+        Replay(load_rules(rules), priorities, windows),
+        Replay(load_rules(old_rules), priorities, windows) if against else None,
+        detailed=output == "html",
+    )
+    with reading.progress("Replaying", shown=not (output == "jsonl" and sys.stdout.isatty())):
+        if output == "jsonl":
+            _print_lines(review.lines(reading.history.events()))
+        else:
+            review.gather(reading.history.events())
+
+    old_name = against and str(old_rules or "the generic rules")
+    if output == "html":
+        from rules_engine.history.page import render_page
+
+        page = render_page(
+            review,
+            rules=str(rules or "the generic rules"),
+            against=old_name,
+            history=reading.history.name(),
+            warnings=[*review.warnings(), *reading.warnings()],
+        )
+        click.echo(page)
+    elif output != "jsonl":
+        from rules_engine.cli.history_output import print_review, review_json
+        from rules_engine.cli.output import print_json
+
+        if output == "json":
+            print_json(review_json(review))
+        else:
+            print_review(review, old_name)
+    reading.finish(*review.warnings(), failed=fail_on_change and review.changed > 0)
+
+
+def _print_lines(lines: Iterable[Any]) -> None:
+    import msgspec
+
+    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+    for line in lines:
+        write(encode(line) + b"\n")
+    sys.stdout.buffer.flush()

@@ -1,0 +1,96 @@
+"""What the commands that read a history share: their options, the progress bar, and the count of bad lines."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from rules_engine.cli.options import MOMENT
+from rules_engine.cli.output import say
+
+if TYPE_CHECKING:
+    from rules_engine.history.sources import History
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_MOST_LISTED = 1000
+
+since_option = click.option("--since", type=MOMENT, help="From this time on: ISO 8601, or a time ago such as 7d.")
+until_option = click.option("--until", type=MOMENT, help="Only before this time.")
+_OPTIONS = (
+    since_option,
+    until_option,
+    click.option("--sort", is_flag=True, help="Take events in order of time, not in the order given."),
+    click.option("--api-key", help="For a search URL. Safer in RULES_ENGINE_API_KEY."),
+    click.option("--ca-cert", type=click.Path(exists=True, dir_okay=False), help="The search server's CA, as PEM."),
+)
+
+
+def history_options(command: Command) -> Command:
+    """The command takes them as `**reading`, and hands them to `Reading`."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+class Reading:
+    def __init__(self, places: Sequence[str], **options: Any) -> None:
+        from rules_engine.history.sources import History, is_file
+
+        for place in places:
+            if is_file(place) and place != "-" and not os.path.exists(place):
+                raise click.UsageError(f"no file {place!r}" if "@" not in place else "no such file, nor is it a URL")
+            if os.path.isdir(place):
+                raise click.UsageError(f"{place!r} is a folder; name its files, as in {os.path.join(place, '*.jsonl')}")
+        if not places and sys.stdin.isatty():
+            raise click.UsageError("give a HISTORY: a file, - for stdin, a search URL or a ledger URL")
+        check_range(options["since"], options["until"])
+        self.history: History = History(places or ["-"], self._complain, **options)
+        self.problems = 0
+
+    def _complain(self, message: str) -> None:
+        self.problems += 1
+        if self.problems <= _MOST_LISTED:
+            say(message, err=True)
+
+    @contextmanager
+    def progress(self, label: str, *, shown: bool = True) -> Iterator[None]:
+        if not (shown and sys.stderr.isatty()):
+            yield
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns = progress.TextColumn(label), progress.BarColumn(), progress.TaskProgressColumn()
+        console = Console(stderr=True)
+        with progress.Progress(
+            *columns, progress.TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(label, total=self.history.size())
+            self.history.advance = lambda count: bar.advance(task, count)
+            yield
+
+    def warnings(self) -> list[str]:
+        """What makes the figures less than the whole history."""
+        found = sorted(self.history.notes)
+        if self.problems:
+            listed = f" (the first {_MOST_LISTED:,} are listed)" * (self.problems > _MOST_LISTED)
+            found.append(f"{self.problems:,} of the history's records could not be read{listed}, and are not counted")
+        if self.history.timeless:
+            found.append(f"--since and --until left out the events that have no time: {self.history.timeless:,}")
+        return found
+
+    def finish(self, *warnings: str, failed: bool = False) -> None:
+        for warning in (*warnings, *self.warnings()):
+            say(f"warning: {warning}", err=True)
+        if self.problems or failed:
+            raise SystemExit(1)
+
+
+def check_range(since: float | None, until: float | None) -> None:
+    if since is not None and until is not None and since >= until:
+        raise click.UsageError("--since must be earlier than --until")

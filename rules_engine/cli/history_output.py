@@ -1,0 +1,167 @@
+"""Dry runs, scorecards and causes as text and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from rules_engine.causes import Cause
+from rules_engine.cli.output import print_table, say
+from rules_engine.decisions import DECISION_KINDS
+from rules_engine.history import wording
+from rules_engine.history.review import Review
+from rules_engine.history.scorecards import Scorecard
+from rules_engine.times import format_time
+
+_MOST_ROWS = 30
+
+
+def print_review(review: Review, against: str | None) -> None:
+    """With rules to compare against, the changes stand in for the scorecards."""
+    say(wording.extent(review))
+    if review.failures:
+        say()
+        rows = [(kind, review.decisions[kind]) for kind in DECISION_KINDS if kind in review.decisions]
+        print_table(("Decision", "Failures"), rows)
+        say()
+        if against:
+            _print_changes(review, against)
+        else:
+            print_scorecards(review.scorecards())
+        say(f"Peak retry rate: {review.rate}" + (f" (before: {review.old_rate})" if against else ""))
+        for sentence in wording.outcomes(review):
+            say(sentence)
+    if alerts := review.new.alerts:
+        say()
+        keys = ("time", "alert", "window", "run")
+        listed = [[*(line.get(key) for key in keys), wording.alert(line)] for line in alerts]
+        _print_first(("Time", "Alert", "Window", "Run", "Details"), listed)
+
+
+def _print_first(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print_table(headers, rows[:_MOST_ROWS])
+    if len(rows) > _MOST_ROWS:
+        say(f"... and {len(rows) - _MOST_ROWS:,} more; --format jsonl lists them all")
+
+
+def _print_changes(review: Review, against: str) -> None:
+    if review.changed:
+        print_table((f"Against {against}", "Jobs", "Failures"), review.changes.totals())
+        say()
+        rows = [(each.failures, each.before, each.after, each.example_job) for each in review.changes.listed()]
+        _print_first(("Failures", "Before", "After", "Example job"), rows)
+        say()
+    else:
+        say(f"No decision changes against {against}.")
+    if retuned := wording.retuned(review):
+        say(retuned)
+
+
+def _print_rules(cards: Sequence[Scorecard]) -> None:
+    kinds = [kind for kind in DECISION_KINDS if any(card.decisions[kind] for card in cards)]
+    rows = [
+        (
+            card.rule + (f" ({card.standing})" if card.standing else ""),
+            card.matches,
+            card.wins,
+            *(card.decisions[kind] for kind in kinds),
+            _time(card.last_match),
+        )
+        for card in cards
+    ]
+    print_table(("Rule", "Matches", "Wins", *kinds, "Last match"), rows)
+
+
+def _print_outcomes(cards: Sequence[Scorecard]) -> None:
+    rows = [
+        (
+            card.rule * (not place),
+            row.attempt,
+            row.retries,
+            row.recovered,
+            row.failed,
+            row.unknown,
+            row.recovery,
+            row.wasted,
+        )
+        for card in cards
+        for place, row in enumerate(card.by_attempt())
+    ]
+    print_table(("Rule", "Attempt", "Retries", "Recovered", "Failed", "Unknown", "Recovery", "Wasted"), rows)
+
+
+def _print_advice(cards: Sequence[Scorecard]) -> None:
+    advised = [card for card in cards if card.advice()]
+    for card in advised:
+        say(f"{card.rule}: {'; '.join(card.advice())}")
+        for miss in card.nearest_misses:
+            say(f"  near miss: {wording.miss(miss)}")
+    if advised:
+        say()
+
+
+def print_scorecards(cards: Sequence[Scorecard]) -> None:
+    _print_rules(cards)
+    if any(card.total().recovered or card.total().failed for card in cards):
+        say()
+        _print_outcomes(cards)
+    say()
+    _print_advice(cards)
+
+
+def print_causes(causes: Sequence[Cause], limit: int) -> None:
+    total, unmatched = sum(cause.count for cause in causes), sum(cause.unmatched for cause in causes)
+    say(f"{wording.counted(total, 'failure')}, {unmatched:,} unmatched, in {wording.counted(len(causes), 'cause')}")
+    for cause in causes[:limit]:
+        say()
+        say(f"{cause.id}  {cause.template}")
+        say(f"  count    {cause.count:,} ({wording.decided(cause)})")
+        if cause.first_seen is not None:
+            say(f"  seen     {_time(cause.first_seen)} to {_time(cause.last_seen)}")
+        if cause.workers:
+            say(f"  workers  {wording.workers(cause)}")
+        if example := " ".join(cause.example.split()):
+            say(f"  example  {example if len(example) <= 240 else f'{example[:160]} ... {example[-75:]}'}")
+        if cause.example_job:
+            say(f"  job      {cause.example_job}")
+    if len(causes) > limit:
+        say()
+        rest = sum(cause.count for cause in causes[limit:])
+        say(f"... and {len(causes) - limit:,} more, with {wording.counted(rest, 'failure')}; --limit 0 shows all")
+
+
+def _time(moment: float | None) -> str | None:
+    return None if moment is None else format_time(moment)
+
+
+def cause_json(cause: Cause) -> dict[str, Any]:
+    return msgspec.structs.asdict(cause) | {"first_seen": _time(cause.first_seen), "last_seen": _time(cause.last_seen)}
+
+
+def scorecard_json(card: Scorecard) -> dict[str, Any]:
+    attempts = [msgspec.structs.asdict(row) | {"unknown": row.unknown} for row in card.by_attempt()]
+    return msgspec.structs.asdict(card) | {
+        "wins": card.wins,
+        "last_match": _time(card.last_match),
+        "decisions": dict(card.decisions),
+        "attempts": attempts,
+        "advice": card.advice(),
+    }
+
+
+def review_json(review: Review) -> dict[str, Any]:
+    summary: dict[str, Any] = {
+        "events": review.events,
+        "failures": review.failures,
+        "decisions": dict(review.decisions),
+        "peak_retries_a_minute": review.rate.peak()[0],
+        "rules": list(map(scorecard_json, review.scorecards())),
+        "alerts": review.new.alerts,
+    }
+    if review.old:
+        summary["against"] = {
+            "peak_retries_a_minute": review.old_rate.peak()[0],
+            "jobs": {kind: jobs for kind, jobs, _ in review.changes.totals()},
+            "changes": review.changes.listed(),
+        }
+    return summary

@@ -1,0 +1,1 @@
+"""Past failures: reading them, replaying them through the policy, and reporting."""

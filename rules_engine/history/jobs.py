@@ -1,0 +1,58 @@
+"""The jobs of a replay: recent ones in memory, the rest packed in a temporary file."""
+
+import sqlite3
+
+import msgspec
+
+from rules_engine.errors import RulesEngineError
+from rules_engine.policy.job import Job
+
+_IN_MEMORY = 30_000
+_FILTER_BYTES = 1 << 23
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Job).decode
+
+
+class Jobs(dict[str, Job]):
+    """`jobs[job_id]` is the job as it was last changed, or a new one. It is valid until the next look-up."""
+
+    def __init__(self, in_memory: int = _IN_MEMORY) -> None:
+        self._in_memory = in_memory
+        self._file: sqlite3.Connection | None = None
+        self._filter = bytearray()  # a bit for each hash in the file; most jobs are new, and need no query
+
+    def __missing__(self, job_id: str) -> Job:
+        try:
+            if len(self) >= self._in_memory:
+                self._put_away()
+            job = self[job_id] = (self._file and self._fetch(self._file, job_id)) or Job(job_id)
+        except sqlite3.Error as error:
+            raise RulesEngineError(f"no room for the replay's temporary file ({error}); set TMPDIR") from None
+        return job
+
+    def close(self) -> None:
+        self.clear()
+        if self._file:
+            self._file.close()
+
+    def _fetch(self, file: sqlite3.Connection, job_id: str) -> Job | None:
+        key = hash(job_id)
+        if self._filter[(key >> 3) % _FILTER_BYTES] >> (key & 7) & 1:
+            for (packed,) in file.execute("SELECT job FROM jobs WHERE key = ? ORDER BY rowid DESC", (key,)):
+                if (job := _unpack(packed)).job_id == job_id:
+                    return job
+        return None
+
+    def _put_away(self) -> None:
+        if self._file is None:
+            self._filter = bytearray(_FILTER_BYTES)
+            self._file = sqlite3.connect("")
+            self._file.executescript(
+                "PRAGMA journal_mode = OFF; PRAGMA cache_size = -30000;"
+                "CREATE TABLE jobs (key INTEGER, job BLOB); CREATE INDEX by_key ON jobs (key)"
+            )
+        keys, bits = list(map(hash, self)), self._filter
+        for key in keys:
+            bits[(key >> 3) % _FILTER_BYTES] |= 1 << (key & 7)
+        self._file.executemany("INSERT INTO jobs VALUES (?, ?)", zip(keys, map(_pack, self.values()), strict=True))
+        self.clear()

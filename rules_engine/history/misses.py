@@ -1,0 +1,54 @@
+"""The failures that an idle rule came nearest to matching, from a sample with one of each signature."""
+
+from rules_engine.causes import signature, without_secrets
+from rules_engine.events import Event
+from rules_engine.history.scorecards import Miss
+from rules_engine.matching.explain import Explainer, Finding
+from rules_engine.queues.json_text import dump_json
+from rules_engine.rules.schema import Rule
+
+_MOST_KEPT = 300
+_MOST_TEXT = 4_000_000  # characters, in all
+_ALL_OF_THE_FIRST = 2_000
+_THEN_ONE_IN = 23
+_MOST_EXPLAINED = 3_000  # failures times rules; explaining is slow
+_NEAR = 0.5
+_SHOWN = 3
+
+
+class Sample:
+    def __init__(self) -> None:
+        self._events: dict[str, Event] = {}
+        self._offered = self._text = 0
+
+    def offer(self, event: Event) -> None:
+        self._offered += 1
+        wanted = self._offered <= _ALL_OF_THE_FIRST or self._offered % _THEN_ONE_IN == 0
+        if wanted and len(self._events) < _MOST_KEPT and self._text < _MOST_TEXT:
+            key = signature(event)
+            if key not in self._events:
+                self._events[key] = event
+                self._text += len(dump_json(event.document))
+
+    def nearest_misses(self, rules: list[Rule]) -> dict[str, list[Miss]]:
+        """For as many of `rules` as can be explained quickly, from the first."""
+        return {rule.name: self._nearest(rule) for rule in rules[: _MOST_EXPLAINED // max(len(self._events), 1)]}
+
+    def _nearest(self, rule: Rule) -> list[Miss]:
+        explain = Explainer(rule).explain
+        explained = ((event, explain(event)) for event in self._events.values())
+        near = [pair for pair in explained if pair[1].nearness >= _NEAR and not pair[1].matched]
+        misses: dict[tuple[str, str | None], Miss] = {}
+        for event, explanation in sorted(near, key=lambda pair: -pair[1].nearness):
+            finding = _what_failed(explanation.findings)
+            found = finding.found and without_secrets(finding.found)
+            miss = Miss(event.job_id, round(explanation.nearness, 2), finding.condition, found)
+            misses.setdefault((miss.condition, miss.found), miss)
+        return list(misses.values())[:_SHOWN]
+
+
+def _what_failed(findings: tuple[Finding, ...]) -> Finding:
+    finding = max((each for each in findings if not each.held), key=lambda each: each.nearness)
+    if finding.condition == "not":
+        return Finding(f"not {finding.parts[0].condition}", False, 0, finding.parts[0].found)
+    return _what_failed(finding.parts) if finding.parts else finding

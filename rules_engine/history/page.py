@@ -1,0 +1,43 @@
+"""A dry run as one HTML page that needs no other file, and runs no script."""
+
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from rules_engine.causes import group_causes
+from rules_engine.history import wording
+from rules_engine.history.chart import failures_chart
+from rules_engine.history.review import Review
+from rules_engine.times import format_time
+
+MOST_ROWS = 200
+
+
+def stylesheet() -> str:
+    return (files("rules_engine.history") / "templates" / "style.css").read_text(encoding="utf-8")
+
+
+def render_page(review: Review, *, rules: str, against: str | None, history: str, warnings: list[str]) -> bytes:
+    pages = Environment(
+        loader=PackageLoader("rules_engine.history"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: "" if value is None else f"{value:,}" if isinstance(value, int) else value,
+    )
+    pages.filters["time"] = lambda moment: "" if moment is None else format_time(moment)
+    page = pages.get_template("dry_run.html").render(
+        review=review,
+        rules=rules,
+        against=against,
+        history=history,
+        warnings=warnings,
+        wording=wording,
+        style=Markup(stylesheet()),
+        chart=failures_chart(review.timeline),
+        causes=group_causes(review.tallies or {}),
+        most_rows=MOST_ROWS,
+    )
+    return page.encode(errors="replace")

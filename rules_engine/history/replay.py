@@ -1,0 +1,60 @@
+"""Past events through the daemon's own matcher and policy, with nothing stored or sent."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from rules_engine.history.jobs import Jobs
+from rules_engine.policy.reports import report
+from rules_engine.policy.step import Step
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from rules_engine.decisions import Decision
+    from rules_engine.events import Event
+    from rules_engine.policy.priority import Priorities
+    from rules_engine.rules.ruleset import RuleSet
+
+AlertLine = dict[str, Any]
+
+
+class Replay:
+    """One rule set's view of a history. `alerts` gathers the batch windows' alerts until someone takes them."""
+
+    def __init__(self, rules: RuleSet, priorities: Priorities, windows: Path | None = None) -> None:
+        self.rules = rules
+        self.alerts: list[AlertLine] = []
+        self._priorities = priorities
+        self._jobs = Jobs()
+        self._now = time.time()
+        self._windows = None
+        if windows:
+            from rules_engine.history.windows import WindowReplay
+
+            self._windows = WindowReplay(windows)
+
+    def apply(self, event: Event) -> tuple[Step, Decision | None]:
+        """The clock is the event's time, or the last time seen if it has none."""
+        if event.time is not None:
+            self._now = event.time
+        step = Step(self._jobs[event.job_id], self._now)
+        if self._windows is None:
+            return step, report(step, event, self.rules.match, self._priorities)
+        self._windows.before(step, event)
+        decision = report(step, event, self.rules.match, self._priorities)
+        self.alerts += self._windows.after(step, event)
+        return step, decision
+
+    def finish(self) -> None:
+        self._jobs.close()
+        if self._windows:
+            self.alerts += self._windows.finish()
+
+    def decisions(self, events: Iterable[Event]) -> Iterator[tuple[Event, Decision]]:
+        for event in events:
+            if decision := self.apply(event)[1]:
+                yield event, decision
+        self.finish()
