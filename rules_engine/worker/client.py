@@ -1,6 +1,8 @@
 """A process's link to the engine: where it is, and the reports that have yet to reach it."""
 
+import atexit
 import os
+import sys
 import threading
 import time
 from collections.abc import Container, Mapping, Sequence
@@ -11,6 +13,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from rules_engine.errors import BadEvent, RulesEngineError
+from rules_engine.times import parse_duration
 from rules_engine.worker.backoff import LONGEST_WAIT, Backoff
 from rules_engine.worker.bodies import join_object, members_of, split_object
 from rules_engine.worker.errors import EngineUnavailable, Rejected
@@ -20,7 +23,7 @@ from rules_engine.worker.transport import Answer, Transport, log
 DEFAULT_URL = "http://127.0.0.1:8470"
 DEFAULT_TOKEN_FILE = "rules-engine.token"
 MOST_BODY_BYTES = 16 * 1024 * 1024
-_SETTINGS = ("URL", "TOKEN", "TOKEN_FILE", "CA_FILE", "SPOOL")
+_SETTINGS = ("URL", "TOKEN", "TOKEN_FILE", "CA_FILE", "SPOOL", "LINGER")
 # Without `queue`, so that no retry goes out unless the engine already has the payload.
 _ESSENTIALS = ("event", "job_id", "attempt", "execution", "priority", "exception", "error", "exit_code")
 
@@ -34,8 +37,9 @@ def _setting(given: PathName | None, name: str) -> str | None:
 class Client:
     """Safe to share between threads, and to make before a fork.
 
-    An argument left out comes from RULES_ENGINE_URL, _TOKEN, _TOKEN_FILE, _CA_FILE or _SPOOL. `url` may list several
-    addresses. `timeout` is in seconds, for each of them.
+    An argument left out comes from RULES_ENGINE_URL, _TOKEN, _TOKEN_FILE, _CA_FILE, _SPOOL or _LINGER. `url` may list
+    several addresses, and `timeout` is the seconds allowed to each. If we exit with reports undelivered, a background
+    process goes on trying for `linger` seconds.
     """
 
     def __init__(
@@ -47,17 +51,22 @@ class Client:
         ca_file: PathName | None = None,
         spool: PathName | None = None,
         timeout: float = 5.0,
+        linger: float | None = None,
     ) -> None:
         listed = _setting(url if url is None or isinstance(url, str) else ",".join(url), "URL") or ""
-        self._transport = Transport(
-            [each.strip() for each in listed.split(",") if each.strip()] or [DEFAULT_URL],
-            token or (None if token_file else _setting(None, "TOKEN")),
-            Path(_setting(token_file, "TOKEN_FILE") or DEFAULT_TOKEN_FILE).absolute(),
-            _setting(ca_file, "CA_FILE"),
-        )
+        urls = [each.strip() for each in listed.split(",") if each.strip()] or [DEFAULT_URL]
+        token = token or (None if token_file else _setting(None, "TOKEN"))
+        token_path = Path(_setting(token_file, "TOKEN_FILE") or DEFAULT_TOKEN_FILE).absolute()
+        authority = _setting(ca_file, "CA_FILE")
+        self._transport = Transport(urls, token, token_path, authority)
         folder = _setting(spool, "SPOOL")
         engine = min((address.host, address.port) for address in self._transport.addresses)
         self.spool = Spool(Path(folder) if folder else default_folder(*engine))
+        try:
+            self.linger = parse_duration(_setting(None, "LINGER") or "1d") if linger is None else linger
+        except ValueError as error:
+            raise RulesEngineError(f"RULES_ENGINE_LINGER: {error}") from None
+        self._settings = (",".join(urls), token, token_path, authority, self.spool.folder, None)
         self.timeout = timeout
         self.lease = 90.0  # until the engine says
         self._couriers: dict[int, threading.Lock] = {}  # by process, since a fork copies locks but not threads
@@ -106,7 +115,8 @@ class Client:
     def report(self, event: Mapping[str, Any] | bytes, job_id: str = "") -> bool:
         """Returns once the event is with the engine (True) or on disk (False). `job_id` is for one given as bytes."""
         if not isinstance(event, bytes):
-            event, job_id = join_object(members_of(event)), str(event.get("job_id", job_id))
+            job_id = str(event.get("job_id", job_id))
+            event = join_object(members_of(event))
         backoff, skip_engine = Backoff(), self.hanging
         while True:
             retry_after = 0.0
@@ -163,11 +173,14 @@ class Client:
         """See that a thread is working through the reports on disk, including those that other processes left."""
         busy = self._couriers.setdefault(os.getpid(), threading.Lock())
         if not busy.locked() and self.spool.waiting() and busy.acquire(blocking=False):
+            atexit.unregister(self._leave_courier)
+            atexit.register(self._leave_courier)
             threading.Thread(target=self._courier, args=(busy, delay), name="rules-engine-reports", daemon=True).start()
 
     def close(self) -> None:
         """Stop delivering in the background. What has not been delivered stays on disk."""
         self._closed.set()
+        atexit.unregister(self._leave_courier)
         for address in self._transport.addresses:
             address.close()
 
@@ -178,6 +191,23 @@ class Client:
         finally:
             busy.release()
         self.deliver_in_background()  # One may have been kept just as we finished.
+
+    def _leave_courier(self) -> None:
+        """Otherwise a job that finished during an outage would look lost afterwards, and be run again."""
+        if not self.linger or not self.spool.waiting():
+            return
+        import subprocess
+
+        settings = zip(_SETTINGS, self._settings, strict=True)
+        with suppress(OSError):
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "rules_engine.worker.linger", str(self.linger), str(self.lease)],
+                env={**os.environ, **{f"RULES_ENGINE_{name}": str(value or "") for name, value in settings}},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
 
 
 @cache

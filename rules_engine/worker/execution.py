@@ -73,6 +73,7 @@ class Execution:
         self._began, self._began_monotonic = time.time(), time.monotonic()
         self._pid: int | None = None
         self._start_status: int | None = None  # the engine's answer to the start
+        self._waiting_for: str | None = None
         self._wants_claim = False
         self._wake, self._over = threading.Event(), threading.Event()
 
@@ -219,8 +220,6 @@ class Execution:
                 self.refused = answer.reason
         return answer
 
-    _waiting_for: str | None = None
-
     def _catch_up(self) -> bool:
         """Send a start that the engine missed. It goes first because only it shows a payload that conflicts."""
         if self._start_status is None:
@@ -250,6 +249,7 @@ class Execution:
                 if not self._beat():
                     return
                 backoff, wait = Backoff(), self.client.interval
+                self.client.deliver_in_background()
             except EngineUnavailable as error:
                 wait = min(backoff.next(error.retry_after), self.client.interval)
             except Rejected as error:
@@ -259,7 +259,10 @@ class Execution:
 
     def _beat(self) -> bool:
         """Whether to go on."""
-        token, was_refused = self.token, self.refused is not None
+        if self.refused is not None:
+            # One that finishes all the same may yet be first to claim, and then needs its lease.
+            return self._start_status != 409
+        token = self.token
         if self._catch_up():
             body = join_object(self._identity | self._saved)
             answer = self.client.call("/v1/heartbeat", body, timeout=self.client.interval)
@@ -267,10 +270,9 @@ class Execution:
             if answer.status == 200 or token != self.token or self._over.is_set():
                 return True
             self.refused = answer.reason
-        if self.on_stop and not was_refused:
+        if self.on_stop:
             self.on_stop(str(self.refused))
-        # A refused execution that finishes all the same may yet be first to claim, and then needs its lease.
-        return self._start_status != 409
+        return True
 
 
 class _GateClosed(EngineUnavailable):

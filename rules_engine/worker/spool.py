@@ -55,7 +55,8 @@ class Spool:
         suffix = ".report" if job_id is None else _suffix(job_id)
         with suppress(OSError):
             if self._is_ours():
-                return [self.folder / name for name in sorted(os.listdir(self.folder)) if name.endswith(suffix)]
+                names = sorted(name for name in os.listdir(self.folder) if name.endswith(suffix))
+                return [self.folder / name for name in names]
         return []
 
     def set_aside(self, path: Path) -> Path:
