@@ -1,6 +1,6 @@
 """Choosing what to send now: whatever is due, and is not held by a pause, a breaker or a rate limit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import copy
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Due(NamedTuple):
     wait: float | None  # seconds until the next order falls due, if one is waiting
 
 
-def take_due(ledger: Ledger, serves: Callable[[str], bool], limits: Mapping[str, Limits], most: int) -> Due:
+def take_due(ledger: Ledger, serves: Callable[[str], bool], limits: Callable[[str], Limits], most: int) -> Due:
     """Take up to `most` orders of the adapters that `serves` accepts."""
     with ledger.read() as tx:
         lanes = _open_lanes(tx, serves)
@@ -61,7 +61,7 @@ def _open_lanes(tx: Transaction, serves: Callable[[str], bool]) -> list[Lane]:
     return [lane for lane in lanes if not lane.rule or not any(hold.covers(lane.rule, lane.queue) for hold in holds)]
 
 
-def _take(tx: Transaction, serves: Callable[[str], bool], limits: Mapping[str, Limits], most: int) -> list[Row]:
+def _take(tx: Transaction, serves: Callable[[str], bool], limits: Callable[[str], Limits], most: int) -> list[Row]:
     tx.serialise("dispatch")  # Breakers and rates are then the same for every replica.
     now = tx.now
     lanes = [lane for lane in _open_lanes(tx, serves) if lane.blocked_until <= now]
@@ -74,7 +74,7 @@ def _take(tx: Transaction, serves: Callable[[str], bool], limits: Mapping[str, L
         backlog = lane.ready_at is not None and lane.ready_at <= now
         if not backlog and lane.breaker.state == "closed":
             continue
-        limit, before = limits.get(lane.rule, Limits()), copy(lane.breaker)
+        limit, before = limits(lane.rule), copy(lane.breaker)
         if limit.breaker:
             review_breaker(tx, lane)
         else:

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from rules_engine.ledger.database import Transaction
-from rules_engine.ledger.holds import Hold, in_maintenance
+from rules_engine.ledger.holds import in_maintenance
 
 SILENT_AFTER = 10.0
 _FORGOTTEN_AFTER = 7 * 86400
@@ -21,26 +21,24 @@ class Pulse(Struct, kw_only=True):
     stopped: bool = False
     shadow: bool = False
     rules: str = ""  # the digest of the rule set in force
-    rule_names: tuple[str, ...] = ()
     last_event_at: float | None = None
     problems: dict[str, str] = {}  # by the loop that has them
     seen_at: float = 0
 
 
-def beat(tx: Transaction, pulse: Pulse, longest_gap: float) -> tuple[float | None, Hold | None]:
-    """Record the pulse. Returns how long workers have been heard without a gap, and any maintenance."""
+def beat(tx: Transaction, pulse: Pulse, longest_gap: float) -> float | None:
+    """Record the pulse. Returns how long workers have been heard without a gap, or None if they are not."""
     pulse.seen_at = now = tx.now
     then = "ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, detail = excluded.detail"
     tx.insert("engines (id, seen_at, detail)", [(pulse.id, now, msgspec.json.encode(pulse))], then)
-    maintenance = in_maintenance(tx)
-    if maintenance or not pulse.listening:
-        return None, maintenance
+    if not pulse.listening or in_maintenance(tx):
+        return None
     tx.serialise("hearing")
     since, last = msgspec.json.decode(tx.recall("hearing") or b"[0, 0]")
     if not -longest_gap <= now - last <= longest_gap:
         since = now
     tx.keep("hearing", msgspec.json.encode([since, now]))
-    return now - since, None
+    return now - since
 
 
 def pulses(tx: Transaction) -> list[Pulse]:

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from rules_engine.decisions import Alert
 from rules_engine.ledger.alerts import raise_alerts
-from rules_engine.ledger.database import Transaction
+from rules_engine.ledger.database import Ledger, Transaction
 from rules_engine.ledger.records import RECORD_BITS
 from rules_engine.policy.breaker import JOBS_JUDGED, MEMORY, Breaker, Sent
 
@@ -63,3 +63,9 @@ def alert_open(tx: Transaction, lane: Lane) -> None:
 
 def store_breaker(tx: Transaction, lane: Lane) -> None:
     tx.rows("UPDATE lanes SET breaker = ? WHERE id = ?", msgspec.json.encode(lane.breaker), lane.id)
+
+
+def known_names(ledger: Ledger, scope: str) -> set[str]:
+    """The rules, or the queues, that retries have used."""
+    with ledger.read() as tx:
+        return {rule if scope == "rule" else queue for rule, queue in tx.rows("SELECT rule, queue FROM lanes")}

@@ -15,7 +15,7 @@ from rules_engine.policy.step import Step
 
 read_order = msgspec.json.Decoder(Order).decode
 
-LONGEST_WAIT_TO_RESEND = 10.0
+LONGEST_WAIT_TO_RESEND = 5.0
 _TRIES_BEFORE_ALERT = 3
 
 

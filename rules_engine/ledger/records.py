@@ -40,7 +40,8 @@ class Detail(Struct, omit_defaults=True, gc=False):
     error: str | None = None  # its beginning
     exit_code: int | None = None
     duration: float | None = None
-    lease_expired: bool = False
+    type: str | None = None
+    run: str | None = None
 
 
 read_detail = msgspec.json.Decoder(Detail).decode
@@ -55,11 +56,12 @@ def record_row(key: int, now: float, record: Record, rules: str | None) -> Row:
     if event := record.event:
         detail.event, detail.time, detail.execution = event.event, event.time, event.execution
         detail.worker, detail.exit_code, detail.duration = event.worker, event.exit_code, event.duration
-        detail.lease_expired = event.lease_expired
         if error := event.error or event.exception:
             detail.error = storable(error[:_ERROR_SHOWN])
         if record.keeps_message:
             message = event.message
+        else:
+            detail.type, detail.run = event.type, event.run
     return key, now, record.kind, msgspec.json.encode(detail), message
 
 

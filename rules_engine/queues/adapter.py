@@ -29,3 +29,4 @@ class Adapter(NamedTuple):
     read: Callable[[dict[str, Any], bytes], Event | None]
     # From an order and the stored message that holds the payload. The same inputs give the same message.
     write: Callable[[Order, bytes | None], Outgoing]
+    has_own_sender: bool = False  # its retry is more than one message, so it waits for `Daemon.add_sender`

@@ -1,0 +1,80 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from rules_engine.cli.options import format_option, ledger_option
+from rules_engine.cli.output import print_json, print_table, say
+from rules_engine.times import format_duration, format_time
+
+if TYPE_CHECKING:
+    from rules_engine.ledger.status import LaneStatus, Status
+
+_MOST_LANES = 20
+
+
+@click.command("status")
+@ledger_option
+@format_option
+def command(ledger_url: str, output: str) -> None:
+    """Show health, totals and what is waiting. Exits 1 if no daemon is listening.
+
+    \b
+    Example:
+      rules-engine status --ledger sqlite:///rules-engine.db
+    """
+    from rules_engine.ledger import open_ledger
+    from rules_engine.ledger.status import status
+
+    with open_ledger(ledger_url) as ledger:
+        found = status(ledger)
+    if output == "json":
+        print_json(found)
+    else:
+        _print(found)
+    if found.health != "listening":
+        raise SystemExit(1)
+
+
+def _totals(title: str, total: int, parts: dict[str, int]) -> None:
+    listed = ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
+    say(f"{title}: {total:,}" + (f" ({listed})" if listed else ""))
+
+
+def _note(lane: LaneStatus, now: float) -> str:
+    notes = ["paused" * lane.paused, f"breaker {lane.breaker}" * (lane.breaker != "closed"), lane.error]
+    wait = (lane.next_at or now) - now
+    return "; ".join(filter(None, notes)) or (f"next in {format_duration(wait)}" if wait > 0 else "due")
+
+
+def _print(found: Status) -> None:
+    say(found.summary)
+    for problem in found.problems:
+        say(f"! {problem}")
+    for hold in found.holds:
+        until = f" until {format_time(hold.until)}" if hold.until else ""
+        what = "In maintenance" if hold.scope == "maintenance" else f"Paused {hold.subject}"
+        say(f"{what}{until}, by {hold.author}" + (f": {hold.reason}" if hold.reason else ""))
+    say()
+    _totals("Jobs", found.total_jobs, found.jobs)
+    _totals("Failures", found.total_failures, found.decisions)
+    say(f"Waiting to be sent: {found.pending:,}")
+    if found.uncertain:
+        say(f"Uncertain, oldest first: {', '.join(found.uncertain)}")
+    if found.lanes:
+        say()
+        rows = [(lane.rule or "(endings)", lane.queue, lane.pending, _note(lane, found.now)) for lane in found.lanes]
+        print_table(["rule", "queue", "waiting", ""], rows[:_MOST_LANES])
+        if len(rows) > _MOST_LANES:
+            say(f"and {len(rows) - _MOST_LANES:,} more; --format json lists all")
+    if found.rejects:
+        say()
+        say(f"Rejected messages: {found.rejected:,}")
+        print_table(["id", "time", "reason"], [(each.id, format_time(each.at), each.reason) for each in found.rejects])
+    if found.alerts:
+        say()
+        print_table(
+            ["alert", "times", "last", ""],
+            [(alert.kind, alert.count, format_time(alert.last_at), alert.message) for alert in found.alerts],
+        )

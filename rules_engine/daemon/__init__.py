@@ -1,0 +1,1 @@
+"""The loops of `rules-engine run`: intake, dispatch, leases, alerts."""

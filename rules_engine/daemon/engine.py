@@ -1,0 +1,165 @@
+"""Events and workers' calls, put through the policy and committed. Nothing is answered before its commit."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Literal, Protocol
+
+import structlog
+
+from rules_engine.decisions import Answer, Decision
+from rules_engine.errors import BadEvent, LedgerUnavailable, RulesEngineError
+from rules_engine.events import Event
+from rules_engine.ledger import Ledger, Transaction
+from rules_engine.ledger.holds import in_maintenance
+from rules_engine.ledger.jobs import changing
+from rules_engine.ledger.rejects import Reject, keep_rejects
+from rules_engine.policy import claims
+from rules_engine.policy.priority import Priorities
+from rules_engine.policy.reports import report
+from rules_engine.policy.step import Step
+from rules_engine.queues.plain import MOST_JOB_ID_BYTES, checked_name
+from rules_engine.queues.reading import MOST_MESSAGE_BYTES, parse_json, read_event
+from rules_engine.rules.ruleset import RuleSet
+
+log = structlog.get_logger()
+
+Call = Literal["start", "heartbeat", "claim"]
+
+
+class InMaintenance(RulesEngineError):
+    """Workers are asked to come back later."""
+
+
+class Watcher(Protocol):
+    """Sees every event and call inside its transaction, with the job locked."""
+
+    def gate(self, tx: Transaction, step: Step, call: Event) -> Answer | None:
+        """Before a start. An answer is given in place of the usual one."""
+
+    def before(self, tx: Transaction, step: Step, event: Event) -> None: ...
+
+    def after(self, tx: Transaction, step: Step, event: Event) -> None: ...
+
+
+class Engine:
+    def __init__(
+        self, ledger: Ledger, rules: RuleSet, priorities: Priorities, *, lease: float = 90, shadow: bool = False
+    ) -> None:
+        self.ledger = ledger
+        self.rules = rules  # replaced whole on a reload
+        self.priorities = priorities
+        self.lease = lease
+        self.shadow = shadow
+        self.watcher: Watcher | None = None
+        self.on_orders: list[Callable[[], None]] = []
+        self.last_event_at: float | None = None
+
+    def take(self, messages: Sequence[bytes]) -> None:
+        """Messages from a queue. One that cannot be used is kept with its reason, and holds up no other."""
+        events, rejects = [], []
+        for message in messages:
+            try:
+                if event := read_event(message):
+                    events.append(event)
+            except Exception as error:
+                rejects.append(_reject(message, error))
+        try:
+            self.report(events)
+        except LedgerUnavailable:
+            raise
+        except Exception:
+            for event in events:
+                try:
+                    self.report([event])
+                except LedgerUnavailable:
+                    raise
+                except Exception as error:
+                    rejects.append(_reject(event.message, error))
+        if rejects:
+            self.ledger.write(lambda tx: keep_rejects(tx, rejects))
+            log.warning("rejected", count=len(rejects), reason=rejects[0].reason)
+
+    def report(self, events: Sequence[Event], *, from_worker: bool = False) -> list[Decision]:
+        """Apply events in order, in one transaction, and return the decisions on the failures among them."""
+        if not events:
+            return []
+        rules, watcher = self.rules, self.watcher
+
+        def work(tx: Transaction) -> tuple[list[Decision], bool]:
+            if from_worker:
+                _refuse_in_maintenance(tx)
+            decisions = []
+            with changing(tx, [event.job_id for event in events], rules=rules.digest, shadow=self.shadow) as steps:
+                for event in events:
+                    step = steps[event.job_id]
+                    if watcher:
+                        watcher.before(tx, step, event)
+                    if decision := report(step, event, rules.match, self.priorities):
+                        decisions.append(decision)
+                    if watcher:
+                        watcher.after(tx, step, event)
+            self.last_event_at = tx.now
+            return decisions, any(step.orders for step in steps.values())
+
+        decisions, ordered = self.ledger.write(work)
+        if ordered:
+            self.wake_senders()
+        _log(decisions)
+        return decisions
+
+    def answer(self, call: Call, event: Event, *, idempotent: bool = False) -> Answer:
+        if event.attempt is None or not event.execution:
+            raise BadEvent(f"a {call} needs `attempt` and `execution`")
+        watcher = self.watcher
+
+        def work(tx: Transaction) -> Answer:
+            _refuse_in_maintenance(tx)
+            with changing(tx, [event.job_id], shadow=self.shadow) as steps:
+                step = steps[event.job_id]
+                if watcher:
+                    if call == "start" and (held := watcher.gate(tx, step, event)):
+                        return held
+                    watcher.before(tx, step, event)
+                if call == "claim":
+                    answer = claims.claim(step, event, self.lease, idempotent=idempotent)
+                else:
+                    answer = (claims.start if call == "start" else claims.heartbeat)(step, event, self.lease)
+                if watcher:
+                    watcher.after(tx, step, event)
+                return answer
+
+        return self.ledger.write(work)
+
+    def wake_senders(self) -> None:
+        for wake in self.on_orders:
+            wake()
+
+
+def _refuse_in_maintenance(tx: Transaction) -> None:
+    if hold := in_maintenance(tx):
+        raise InMaintenance("the engine is in maintenance" + (f": {hold.reason}" if hold.reason else ""))
+
+
+def _reject(message: bytes, error: Exception) -> Reject:
+    if not isinstance(error, BadEvent):
+        log.error("unreadable", exc_info=error)
+    job_id = None
+    with suppress(BadEvent, TypeError, KeyError):  # The id, if there is one, lets `why` find the message.
+        if len(message) <= MOST_MESSAGE_BYTES:
+            job_id = checked_name("job_id", str(parse_json(message)["job_id"]), MOST_JOB_ID_BYTES)
+    reason = str(error) if isinstance(error, BadEvent) else f"the engine failed on it ({type(error).__name__})"
+    return Reject(message, reason, job_id)
+
+
+_MOST_LOGGED_SINGLY = 20
+
+
+def _log(decisions: Sequence[Decision]) -> None:
+    """A flood is summed up by rule; the ledger has every one."""
+    if len(decisions) <= _MOST_LOGGED_SINGLY:
+        for each in decisions:
+            log.info("decided", job_id=each.job_id, attempt=each.attempt, decision=each.decision, rule=each.rule)
+    else:
+        for (decision, rule), count in Counter((each.decision, each.rule) for each in decisions).items():
+            log.info("decided", count=count, decision=decision, rule=rule)

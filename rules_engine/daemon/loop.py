@@ -1,0 +1,58 @@
+"""A thread that does one thing over and over, and backs off while it fails."""
+
+import random
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from rules_engine.errors import RulesEngineError
+
+log = structlog.get_logger()
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 3.0
+
+
+class Loop(threading.Thread):
+    """`work` may return how long to wait before the next round, in place of `every`. `wake` ends a wait early."""
+
+    def __init__(
+        self, name: str, work: Callable[[], float | None], every: float, close: Callable[[], None] | None = None
+    ) -> None:
+        super().__init__(name=name, daemon=True)
+        self.problem: str | None = None
+        self._work, self._every, self._close = work, every, close
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self.wake = self._woken.set
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.wake()
+
+    def run(self) -> None:
+        backoff = _FIRST_BACKOFF
+        while True:
+            self._woken.clear()
+            if self._stopping.is_set():
+                break
+            try:
+                wait = self._work()
+            except Exception as error:
+                self._failed(error)
+                self._stopping.wait(backoff * random.uniform(0.5, 1))
+                backoff = min(2 * backoff, _LONGEST_BACKOFF)
+                continue
+            if self.problem:
+                log.info("recovered", loop=self.name)
+            self.problem, backoff = None, _FIRST_BACKOFF
+            if wait != 0:
+                self._woken.wait(self._every if wait is None else wait)
+        if self._close:
+            self._close()
+
+    def _failed(self, error: Exception) -> None:
+        expected = isinstance(error, RulesEngineError)
+        problem = str(error) if expected else f"unexpected {type(error).__name__}; see the log"
+        if problem != self.problem:
+            log.error("failing", loop=self.name, problem=problem, exc_info=not expected)
+        self.problem = problem

@@ -1,0 +1,160 @@
+"""The daemon: wires the loops and the HTTP API to one engine, and starts and stops them."""
+
+import socket
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import structlog
+
+from rules_engine.daemon.dispatch import POLL, Dispatcher
+from rules_engine.daemon.engine import Engine
+from rules_engine.daemon.expiry import expire_leases, expire_retries
+from rules_engine.daemon.intake import Intake
+from rules_engine.daemon.loop import Loop
+from rules_engine.daemon.reload import Reloader, fingerprint
+from rules_engine.decisions import Alert
+from rules_engine.errors import LedgerUnavailable
+from rules_engine.ledger import open_ledger
+from rules_engine.ledger.alerts import raise_alerts
+from rules_engine.ledger.engines import Pulse, beat
+from rules_engine.ledger.pruning import prune
+from rules_engine.queues.broker import Broker
+from rules_engine.queues.direct import DirectSender
+from rules_engine.queues.reading import ADAPTERS
+from rules_engine.queues.sending import Sender
+from rules_engine.rules.loading import load_rules
+from rules_engine.web.app import make_app
+from rules_engine.web.server import WebServer
+
+log = structlog.get_logger()
+
+_DEAF_BEFORE_ALERT = 30.0
+_TIME_TO_STOP = 8.0
+
+
+@dataclass(kw_only=True)
+class Settings:
+    broker: Broker | str = field(repr=False)
+    ledger: str = field(repr=False)
+    token: str = field(repr=False)
+    rules: Path | None = None
+    listen: tuple[str, int] = ("127.0.0.1", 8470)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    events_queue: str = "rules-engine.events"
+    lease: float = 90.0
+    keep: float = 30 * 86400.0
+    shadow: bool = False
+    breaker: bool = True
+
+
+class Daemon:
+    """Add senders, loops and routes first; then `with` runs it, in threads."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.broker = Broker(settings.broker) if isinstance(settings.broker, str) else settings.broker
+        loaded = fingerprint(settings.rules)
+        rules = load_rules(settings.rules)
+        self.ledger = open_ledger(settings.ledger, create=True)
+        self.ledger.admit_daemon()
+        self.engine = Engine(self.ledger, rules, self.broker.priorities, lease=settings.lease, shadow=settings.shadow)
+        self.intake = Intake(self.engine, self.broker, settings.events_queue)
+        self.reloader = Reloader(self.engine, settings.rules, loaded)
+        self.app = make_app(self.engine, settings.token, lambda: self.intake.listening)
+        self._server = WebServer(self.app, settings.listen, settings.tls_cert, settings.tls_key)
+        self.url = self._server.url
+        self._id, self._started_at = uuid.uuid4().hex[:12], time.time()
+        self._heard_at = time.monotonic()
+        self._loops: list[Loop] = []
+
+        self._add(Loop("intake", self.intake.work, 0, self.intake.close))
+        self.add_loop("leases", self._keep_time, every=min(1.0, settings.lease / 8))
+        self.add_loop("rules", self.reloader.work, every=0.5)
+        self.add_loop("pruning", self._prune, every=min(3600.0, settings.keep))
+        direct = {adapter.name for adapter in ADAPTERS.values() if not adapter.has_own_sender}
+        self._add_dispatcher("dispatch", DirectSender(self.broker.publisher()), direct.__contains__)
+        if self.broker.kind == "rabbitmq":
+            from rules_engine.daemon.queue_tops import QueueTops
+
+            self.add_loop("priorities", QueueTops(self.ledger, self.broker).work, every=0.5)
+
+    def add_loop(self, name: str, work: Callable[[], float | None], *, every: float) -> None:
+        self._add(Loop(name, work, every))
+
+    def add_sender(self, adapter: str, sender: Sender) -> None:
+        self._add_dispatcher(f"dispatch-{adapter}", sender, adapter.__eq__)
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """What is failing now, by loop."""
+        found = {loop.name: loop.problem for loop in self._loops if loop.problem}
+        return found | ({"rules": self.reloader.problem} if self.reloader.problem else {})
+
+    def __enter__(self) -> Self:
+        self._server.start()
+        for loop in self._loops:
+            loop.start()
+        rules = self.engine.rules
+        log.info("started", broker=self.broker.name, ledger=self.ledger.name, url=self.url, rules=len(rules.rules))
+        for warning in rules.warnings:
+            log.warning("rule-warning", warning=warning)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Each loop finishes the batch in hand. One that is stuck is left behind, which is as safe as a crash."""
+        for loop in self._loops:
+            loop.stop()
+        deadline = time.monotonic() + _TIME_TO_STOP
+        self._server.stop()
+        for loop in self._loops:
+            loop.join(max(deadline - time.monotonic(), 0))
+        try:
+            self.ledger.write(lambda tx: beat(tx, self._pulse(stopped=True), 0))
+        except LedgerUnavailable as error:
+            log.warning("stop-not-recorded", problem=str(error))
+        self.ledger.close()
+        log.info("stopped")
+
+    def _add(self, loop: Loop) -> Loop:
+        self._loops.append(loop)
+        return loop
+
+    def _add_dispatcher(self, name: str, sender: Sender, serves: Callable[[str], bool]) -> None:
+        if not self.settings.shadow:
+            dispatcher = Dispatcher(self.engine, sender, serves, breaker=self.settings.breaker)
+            self.engine.on_orders.append(self._add(Loop(name, dispatcher.work, POLL, dispatcher.close)).wake)
+
+    def _pulse(self, *, stopped: bool = False) -> Pulse:
+        return Pulse(
+            id=self._id,
+            host=socket.gethostname(),
+            started_at=self._started_at,
+            events_queue=self.settings.events_queue,
+            listening=self.intake.listening and not stopped,
+            stopped=stopped,
+            shadow=self.settings.shadow,
+            rules=self.engine.rules.digest,
+            last_event_at=self.engine.last_event_at,
+            problems=self.problems,
+        )
+
+    def _keep_time(self) -> float | None:
+        """Say that we are alive, and expire leases, but only after a whole lease in which workers could be heard."""
+        pulse, lease = self._pulse(), self.settings.lease
+        heard_for = self.ledger.write(lambda tx: beat(tx, pulse, longest_gap=min(3.0, lease / 3)))
+        if pulse.listening:
+            self._heard_at = time.monotonic()
+        elif time.monotonic() - self._heard_at > _DEAF_BEFORE_ALERT:
+            cause = pulse.problems.get("intake", "the broker does not answer")
+            alert = Alert("deaf", pulse.host, f"the engine on {pulse.host} hears no events: {cause}")
+            self.ledger.write(lambda tx: raise_alerts(tx, [alert]))
+        more = heard_for is not None and heard_for >= lease and expire_leases(self.engine)
+        return 0 if expire_retries(self.engine) or more else None
+
+    def _prune(self) -> float | None:
+        return 0.05 if prune(self.ledger, self.settings.keep) else None

@@ -1,0 +1,129 @@
+"""The engine's state at a glance, from counts and tallies alone."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rules_engine.decisions import DECISION_KINDS
+from rules_engine.ledger.database import Ledger, Transaction
+from rules_engine.ledger.engines import SILENT_AFTER, Pulse, pulses
+from rules_engine.ledger.holds import Hold, active_holds
+from rules_engine.ledger.lanes import busy_lanes
+from rules_engine.ledger.rejects import KeptReject, kept_rejects
+from rules_engine.policy.job import STATES
+from rules_engine.times import format_duration
+
+Health = Literal["listening", "deaf", "down"]
+
+
+class LaneStatus(Struct):
+    rule: str  # empty for endings
+    queue: str
+    pending: int
+    next_at: float | None
+    breaker: str
+    paused: bool
+    error: str | None
+
+
+class AlertStatus(Struct):
+    kind: str
+    cause: str
+    message: str
+    job_id: str | None
+    count: int
+    first_at: float
+    last_at: float
+
+
+class Status(Struct):
+    now: float
+    health: Health
+    summary: str
+    problems: list[str]  # what a person should look at
+    engines: list[Pulse]  # those that are alive
+    last_event_at: float | None
+    total_jobs: int
+    jobs: dict[str, int]
+    total_failures: int
+    decisions: dict[str, int]
+    rejected: int
+    pending: int
+    lanes: list[LaneStatus]
+    holds: list[Hold]
+    alerts: list[AlertStatus]  # of the last day
+    uncertain: list[str]  # the oldest few
+    rejects: list[KeptReject]  # the newest few
+
+
+def status(ledger: Ledger) -> Status:
+    with ledger.read() as tx:
+        known = pulses(tx)
+        alive = [pulse for pulse in known if not pulse.stopped and tx.now - pulse.seen_at < SILENT_AFTER]
+        last_event_at = max((pulse.last_event_at for pulse in known if pulse.last_event_at), default=None)
+        health, summary = _health(tx.now, known, alive, last_event_at)
+        counts = dict(tx.rows("SELECT state, count(*) FROM jobs GROUP BY state"))
+        tallied = dict(tx.rows("SELECT kind, CAST(sum(count) AS BIGINT) FROM tallies GROUP BY kind"))
+        decisions = {kind: tallied.get(kind, 0) for kind in DECISION_KINDS}
+        holds = active_holds(tx)
+        lanes = _lanes(tx, holds)
+        uncertain = tx.rows("SELECT job_id FROM jobs WHERE state = 'uncertain' ORDER BY touched_at LIMIT 10")
+        alerts = tx.rows(
+            """SELECT kind, cause, message, job_id, count, first_at, last_at FROM alerts
+               WHERE last_at > ? ORDER BY last_at DESC LIMIT 20""",
+            tx.now - 86400,
+        )
+        problems = [f"{pulse.host}, {loop}: {text}" for pulse in alive for loop, text in pulse.problems.items()]
+        problems += sorted({f"retries for {lane.queue!r} wait: {lane.error}" for lane in lanes if lane.error})
+        problems += [f"breaker open: {lane.rule!r} on {lane.queue!r}" for lane in lanes if lane.breaker == "open"]
+        if uncertain:
+            problems.append(f"uncertain jobs wait for `resolve`: {counts['uncertain']:,}")
+        return Status(
+            now=tx.now,
+            health=health,
+            summary=summary,
+            problems=problems,
+            engines=alive,
+            last_event_at=last_event_at,
+            total_jobs=sum(counts.values()),
+            jobs={state: counts[state] for state in STATES if state in counts},
+            total_failures=sum(decisions.values()),
+            decisions=decisions,
+            rejected=tallied.get("rejected", 0),
+            pending=sum(lane.pending for lane in lanes),
+            lanes=lanes,
+            holds=holds,
+            alerts=[AlertStatus(*row) for row in alerts],
+            uncertain=[job_id for (job_id,) in uncertain],
+            rejects=kept_rejects(tx, 5),
+        )
+
+
+def _health(now: float, known: list[Pulse], alive: list[Pulse], last_event_at: float | None) -> tuple[Health, str]:
+    if listening := [pulse for pulse in alive if pulse.listening]:
+        last = f"the last came {format_duration(max(now - last_event_at, 0))} ago" if last_event_at else "none yet"
+        replicas = f", {len(listening)} replicas" if len(listening) > 1 else ""
+        shadow = ", in shadow mode" if listening[0].shadow else ""
+        return "listening", f"Listening for events on {listening[0].events_queue!r}{replicas}{shadow}; {last}."
+    if alive:
+        return "deaf", "Deaf: the daemon is running, but is not taking events from the broker."
+    if not known:
+        return "down", "Down: no daemon has used this ledger lately."
+    ago = format_duration(now - known[0].seen_at)
+    return "down", f"Down: the daemon {'stopped' if known[0].stopped else 'went silent'} {ago} ago."
+
+
+def _lanes(tx: Transaction, holds: list[Hold]) -> list[LaneStatus]:
+    lanes = [
+        LaneStatus(
+            lane.rule,
+            lane.queue,
+            tx.value("SELECT count(*) FROM outbox WHERE lane = ? AND ready_at IS NOT NULL", lane.id),
+            lane.ready_at,
+            lane.breaker.state,
+            bool(lane.rule) and any(hold.covers(lane.rule, lane.queue) for hold in holds),
+            lane.error if lane.ready_at is not None else None,
+        )
+        for lane in busy_lanes(tx)
+    ]
+    return sorted(lanes, key=lambda lane: -lane.pending)

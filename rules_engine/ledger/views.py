@@ -1,0 +1,97 @@
+"""A ledger as history: its events for replaying, and its tallies for summaries."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rules_engine.decisions import DECISION_KINDS
+from rules_engine.events import COMPLETED, STARTED, Event, EventKind
+from rules_engine.ledger.database import Ledger
+from rules_engine.ledger.records import RECORD_BITS, messages, read_detail
+from rules_engine.ledger.status import status
+from rules_engine.ledger.story import story
+from rules_engine.ledger.tallies import HOUR
+from rules_engine.queues.reading import read_event
+
+__all__ = ["cause_tallies", "example_event", "hourly_tallies", "rule_tallies", "status", "stored_events", "story"]
+
+_END_OF_TIME = 2**40
+# An uncertain job's fate lay with its claim, which no rule can change.
+_REPLAYED = ", ".join(f"'{kind}'" for kind in (*DECISION_KINDS, "started", "completed") if kind != "uncertain")
+_PAGE = 200
+
+
+class CauseTally(NamedTuple):
+    signature: str
+    decision: str
+    rule: str
+    failures: int
+    first_at: float
+    last_at: float
+    example: int  # for `example_event`
+    worker: str | None  # the last in some hour, so the rows name a sample of the workers
+
+
+class RuleTally(NamedTuple):
+    rule: str
+    kind: str  # a decision; "matched", if another rule won; or "retry_" and "failed", "completed" or "cancelled"
+    attempt: int  # of the retry, for those three
+    total: int
+    seconds: float  # that those retries reported running
+    last_at: float
+
+
+def _hours(since: float | None, until: float | None) -> tuple[int, int]:
+    """Tallies are hourly, so a period is widened to whole hours."""
+    return int((since or 0) // HOUR * HOUR), int(until or _END_OF_TIME)
+
+
+def cause_tallies(ledger: Ledger, since: float | None = None, until: float | None = None) -> list[CauseTally]:
+    query = """SELECT cause, kind, rule, CAST(sum(count) AS BIGINT), min(first_at), max(last_at), max(example), worker
+               FROM tallies WHERE hour BETWEEN ? AND ? AND cause <> '' GROUP BY cause, kind, rule, worker"""
+    with ledger.read() as tx:
+        return [CauseTally(*row) for row in tx.rows(query, *_hours(since, until))]
+
+
+def rule_tallies(ledger: Ledger, since: float | None = None, until: float | None = None) -> list[RuleTally]:
+    query = """SELECT rule, kind, attempt, CAST(sum(count) AS BIGINT), sum(seconds), max(last_at)
+               FROM tallies WHERE hour BETWEEN ? AND ? AND rule <> '' GROUP BY rule, kind, attempt"""
+    with ledger.read() as tx:
+        return [RuleTally(*row) for row in tx.rows(query, *_hours(since, until))]
+
+
+def hourly_tallies(
+    ledger: Ledger, since: float | None = None, until: float | None = None
+) -> list[tuple[int, str, int]]:
+    """The hour, a decision, and how many failures got it."""
+    query = """SELECT hour, kind, CAST(sum(count) AS BIGINT) FROM tallies
+               WHERE hour BETWEEN ? AND ? AND cause <> '' GROUP BY hour, kind ORDER BY hour"""
+    with ledger.read() as tx:
+        return tx.rows(query, *_hours(since, until))
+
+
+def example_event(ledger: Ledger, example: int) -> Event | None:
+    """None if it has been pruned."""
+    with ledger.read() as tx:
+        message = messages(tx, [example]).get(example)
+    return read_event(message) if message else None
+
+
+def stored_events(ledger: Ledger, since: float | None = None, until: float | None = None) -> Iterator[Event]:
+    """Failures, starts and completions in the order they arrived. Short reads, so a live daemon is not held back."""
+    with ledger.read() as tx:
+        query = f"SELECT id FROM records WHERE at BETWEEN ? AND ? AND kind IN ({_REPLAYED}) ORDER BY at, id"
+        keys = [key for (key,) in tx.rows(query, since or 0, until or _END_OF_TIME)]
+    query = f"""SELECT id, at, job_id, records.detail, message FROM records JOIN jobs ON number = id >> {RECORD_BITS}
+                WHERE id IN ({{keys}})"""
+    for start in range(0, len(keys), _PAGE):
+        with ledger.read() as tx:
+            rows = tx.rows_in(query, keys[start : start + _PAGE])
+        for _, at, job_id, stored, message in sorted(rows, key=lambda row: (row[1], row[0])):
+            detail = read_detail(stored)
+            event = read_event(message) if message else None
+            if event is None:
+                kind: EventKind = COMPLETED if detail.event == COMPLETED else STARTED
+                event = Event(event=kind, job_id=job_id, attempt=detail.attempt, duration=detail.duration)
+                event.type, event.run, event.worker = detail.type, detail.run, detail.worker
+            event.time = detail.time or at
+            yield event

@@ -1,0 +1,50 @@
+"""The application: its guard, its answers to errors, and health."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse, Response
+
+from rules_engine.daemon.engine import Engine, InMaintenance
+from rules_engine.errors import BadEvent, BrokerUnavailable, LedgerUnavailable
+from rules_engine.web.api import add_api
+from rules_engine.web.guard import Guard
+
+RETRY_AFTER = 2
+
+
+def make_app(engine: Engine, token: str, listening: Callable[[], bool]) -> FastAPI:
+    # FastAPI's own pages load scripts from other hosts.
+    app = FastAPI(title="rules-engine", version=version("rules-engine"), docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, token=token)
+    for kind in (BadEvent, ClientDisconnect, HTTPException, InMaintenance, LedgerUnavailable, BrokerUnavailable):
+        app.add_exception_handler(kind, _answer_error)
+
+    @app.get("/healthz", summary="The process is alive. Needs no token.")
+    async def healthz() -> dict[str, str]:
+        return {"status": "alive"}
+
+    @app.get("/readyz", summary="Broker and ledger both answer. Needs no token.")
+    def readyz() -> dict[str, str]:
+        # The caller has no token, so it is not told where either is.
+        try:
+            engine.ledger.recall("hearing")
+        except LedgerUnavailable:
+            raise LedgerUnavailable("the ledger does not answer") from None
+        if not listening():
+            raise BrokerUnavailable("not taking events from the broker")
+        return {"status": "ready"}
+
+    add_api(app, engine)
+    return app
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"reason": error.detail}, error.status_code, error.headers)
+    if isinstance(error, BadEvent | ClientDisconnect):
+        return JSONResponse({"reason": str(error).encode(errors="replace").decode()}, 400)
+    return JSONResponse({"reason": str(error)}, 503, {"Retry-After": str(RETRY_AFTER)})
