@@ -236,7 +236,7 @@ class Execution:
         return answer
 
     def _keep_alive(self) -> None:
-        backoff, wait = Backoff(), self.client.interval if self._start_status else 0
+        backoff, wait = Backoff(), self.client.interval if self._start_status == 200 else 0
         sent = time.monotonic() - _CHECKPOINT_GAP
         due = time.monotonic() + wait
         while True:
