@@ -114,3 +114,12 @@ def daemon(tmp_path, unique):
             return made.start() if start else made
 
         yield make
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_spool(tmp_path_factory):
+    """No test's worker may write to the user's home, or leave a process behind to deliver its reports."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("RULES_ENGINE_LINGER", "0")
+        yield

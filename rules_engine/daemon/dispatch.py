@@ -71,7 +71,7 @@ class Dispatcher:
         self._engine.ledger.write(lambda tx: _store(tx, results))
         self._unrecorded = []
         for queue, result in {delivery.order.queue: result for delivery, result in results}.items():
-            if result is None:
+            if result is None or result.wait is not None:
                 self._complaints.pop(queue, None)
             elif self._complaints.get(queue) != result.reason:
                 self._complaints[queue] = result.reason
@@ -86,4 +86,10 @@ def _store(tx: Transaction, results: Sequence[tuple[Delivery, Undelivered | None
                 drop_retry(steps[delivery.order.job_id], delivery.record, "given_up", reason)
                 outbox.mark_withdrawn(tx, delivery, reason)
     outbox.mark_sent(tx, [delivery for delivery, result in results if result is None])
-    outbox.mark_undelivered(tx, [(each, result.reason) for each, result in results if result and not result.withdrawn])
+    failures = []
+    for delivery, result in results:
+        if result and result.wait is not None:
+            outbox.postpone(tx, delivery, result.wait, result.reason)
+        elif result and not result.withdrawn:
+            failures.append((delivery, result.reason))
+    outbox.mark_undelivered(tx, failures)

@@ -38,7 +38,7 @@ def beat(tx: Transaction, pulse: Pulse, longest_gap: float) -> float | None:
     if not -longest_gap <= now - last <= longest_gap:
         since = now
     tx.keep("hearing", msgspec.json.encode([since, now]))
-    return now - since
+    return float(now - since)
 
 
 def pulses(tx: Transaction) -> list[Pulse]:

@@ -100,18 +100,17 @@ def mark_undelivered(tx: Transaction, failures: Sequence[tuple[Delivery, str]]) 
             alerts.append(Alert("undeliverable", queue, f"retries for {queue!r} wait: {reason}", delivery.order.job_id))
     for (lane, reason, wait), keys in groups.items():
         tx.rows_in(
-            "UPDATE outbox SET ready_at = ?, tries = tries + 1, error = ? WHERE ready_at IS NOT NULL AND id IN ({keys})",
+            """UPDATE outbox SET ready_at = ?, tries = tries + 1, error = ?
+               WHERE ready_at IS NOT NULL AND id IN ({keys})""",
             *(keys, tx.now + wait, reason),
         )
         tx.rows("UPDATE lanes SET error = ?, blocked_until = ? WHERE id = ?", reason, tx.now + 1, lane)
     raise_alerts(tx, alerts)
 
 
-def put_back(tx: Transaction, deliveries: Sequence[Delivery]) -> None:
-    """Let any replica take them at once."""
-    if tx.ledger.shared:
-        query = "UPDATE outbox SET ready_at = ? WHERE ready_at IS NOT NULL AND id IN ({keys})"
-        tx.rows_in(query, list(map(_key, deliveries)), tx.now)
+def postpone(tx: Transaction, delivery: Delivery, wait: float, reason: str) -> None:
+    query = "UPDATE outbox SET ready_at = ?, error = ? WHERE ready_at IS NOT NULL AND id = ?"
+    tx.rows(query, tx.now + wait, storable(reason), _key(delivery))
 
 
 def expired(tx: Transaction, limit: int) -> list[tuple[int, Order]]:

@@ -62,9 +62,9 @@ def status(ledger: Ledger) -> Status:
         alive = [pulse for pulse in known if not pulse.stopped and tx.now - pulse.seen_at < SILENT_AFTER]
         last_event_at = max((pulse.last_event_at for pulse in known if pulse.last_event_at), default=None)
         health, summary = _health(tx.now, known, alive, last_event_at)
-        counts = dict(tx.rows("SELECT state, count(*) FROM jobs GROUP BY state"))
-        tallied = dict(tx.rows("SELECT kind, CAST(sum(count) AS BIGINT) FROM tallies GROUP BY kind"))
-        decisions = {kind: tallied.get(kind, 0) for kind in DECISION_KINDS}
+        counts: dict[str, int] = dict(tx.rows("SELECT state, count(*) FROM jobs GROUP BY state"))
+        tallied: dict[str, int] = dict(tx.rows("SELECT kind, CAST(sum(count) AS BIGINT) FROM tallies GROUP BY kind"))
+        decisions: dict[str, int] = {kind: tallied.get(kind, 0) for kind in DECISION_KINDS}
         holds = active_holds(tx)
         lanes = _lanes(tx, holds)
         uncertain = tx.rows("SELECT job_id FROM jobs WHERE state = 'uncertain' ORDER BY touched_at LIMIT 10")

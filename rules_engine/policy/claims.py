@@ -5,6 +5,7 @@ from rules_engine.events import FAILED, OFFLINE, Event
 from rules_engine.policy.job import CALLED_OFF, Claim, FailureKey, Job, Lease
 from rules_engine.policy.reports import CONFLICT, note_conflict
 from rules_engine.policy.step import MOST_REMEMBERED, Step
+from rules_engine.policy.turns import take_turn, turn_is_over
 
 
 def start(step: Step, call: Event, lease_time: float) -> Answer:
@@ -52,6 +53,9 @@ def _run(step: Step, call: Event, lease_time: float, *, starting: bool) -> Answe
     attempt, execution = _identity(call)
     verb = "start" if starting else "heartbeat"
     step.see_attempt(attempt)
+    if starting and turn_is_over(step, call):
+        return _refuse(step, call, verb, "the job has since sent itself again")
+    take_turn(step, call)
     if reason := _why_barred(job, attempt, execution):
         job.owed = job.owed or (job.state == "publishing" and execution not in job.released)
         return _refuse(step, call, verb, reason)

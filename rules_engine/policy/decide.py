@@ -29,7 +29,7 @@ def cannot_send(job: Job, queue: str | None) -> str | None:
 def decide(job: Job, event: Event, rule: Rule | None, now: float, priorities: Priorities) -> Decision:
     """Judge a failure that is neither a duplicate nor stale. `rule` is the first that matched. Changes nothing."""
     attempt = event.attempt or job.attempt
-    owed = job.owed and event.lease_expired
+    owed = (job.owed and event.lease_expired) or (event.owed and rule is None)
     then = rule.then if rule and rule.then.action == "retry" else None
     name = rule.name if rule and (then or not owed) else OWED if owed else None
 
@@ -38,7 +38,7 @@ def decide(job: Job, event: Event, rule: Rule | None, now: float, priorities: Pr
 
     if then is None and not owed:
         return refuse("give_up", "the rule says to give up") if rule else refuse("unmatched", "no rule matches")
-    if problem := cannot_send(job, (then and then.queue) or job.queue):
+    if problem := event.unsendable or cannot_send(job, (then and then.queue) or job.queue):
         return refuse("give_up", problem)
 
     cap = then.max_retries if then else DEFAULT_CAP

@@ -78,11 +78,13 @@ class Job(Struct, omit_defaults=True, gc=False):
 
     decided: tuple[FailureKey, ...] = ()
     allowances: dict[str, int] | None = None  # retries under rules that keep their own count
+    failure: int | None = None  # the record of the last failure that the rules judged
     issued: Issued | None = None
     redriven: int = 0  # the attempt that a person last asked for
     awaited: bool = False  # a caller must be told if no retry will come
     ended: int = 0  # the attempt after which that caller was told
 
+    turn: tuple[int, int] = (0, 0)  # the latest attempt that resent itself, and how often
     lease: Lease | None = None
     owed: bool = False  # a delivery was skipped for the lease holder's sake
     claim: Claim | None = None

@@ -12,6 +12,7 @@ from rules_engine.events import COMPLETED, FAILED, OFFLINE, STARTED, Event
 from rules_engine.policy.decide import decide
 from rules_engine.policy.job import CALLED_OFF, FAILED_FOR_GOOD, FailureKey, Job, State
 from rules_engine.policy.orders import issue_retry, tell_caller, tell_reporter
+from rules_engine.policy.turns import end_elsewhere, take_turn
 
 if TYPE_CHECKING:
     from rules_engine.policy.priority import Priorities
@@ -36,7 +37,10 @@ def report(step: Step, event: Event, match: Match, priorities: Priorities) -> De
         if step.conflicts(event):
             note_conflict(step, event)
         elif event.event == STARTED:
+            take_turn(step, event)
             _started(step, event)
+        elif event.called_off:
+            end_elsewhere(step, event)
         else:
             _completed(step, event)
         return None
@@ -108,7 +112,7 @@ def _failed(step: Step, event: Event, rules: Sequence[Rule], priorities: Priorit
         if key in job.decided:
             return _duplicate(step, event)
         if not from_holder and job.has_decided(attempt, event.event):
-            if event.awaits_ending and event.execution and job.state in (*FAILED_FOR_GOOD, *CALLED_OFF):
+            if event.awaits_ending and event.execution and _is_over(job):
                 # Another delivery of a job that is over: its caller is waiting again.
                 step.remember(key)
                 tell_reporter(step, step.record("repeated", f"the job is already {job.state}", event), event)
@@ -144,6 +148,11 @@ def _failed(step: Step, event: Event, rules: Sequence[Rule], priorities: Priorit
     return _judge(step, event, next((rule for rule in rules if not rule.shadow), None), priorities)
 
 
+def _is_over(job: Job) -> bool:
+    """Without a claim, nothing says that a failure after completion is a zombie's: the id may have been reused."""
+    return job.state in (*FAILED_FOR_GOOD, *CALLED_OFF) or (job.state == "completed" and not job.token)
+
+
 def _why_stale(job: Job, event: Event) -> str | None:
     if job.state == "new":
         return None
@@ -163,6 +172,7 @@ def _why_stale(job: Job, event: Event) -> str | None:
 def _judge(step: Step, event: Event, rule: Rule | None, priorities: Priorities) -> Decision:
     job = step.job
     record = step.record("", event=event)
+    job.failure = record.number
     step.learn(event, record)
     step.settle(record.attempt, "failed", event.duration)
     decision = decide(job, event, rule, step.now, priorities)

@@ -4,7 +4,7 @@ from typing import Any
 
 from rules_engine.errors import BadEvent
 from rules_engine.events import Event
-from rules_engine.queues import plain
+from rules_engine.queues import celery, hysds, plain
 from rules_engine.queues.adapter import Adapter
 from rules_engine.queues.json_text import parse_json
 
@@ -13,7 +13,7 @@ __all__ = ["ADAPTERS", "MOST_MESSAGE_BYTES", "parse_json", "read_document", "rea
 MOST_MESSAGE_BYTES = 16 * 1024 * 1024
 
 # The first that recognises a message reads it.
-ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (plain.ADAPTER,)}
+ADAPTERS: dict[str, Adapter] = {adapter.name: adapter for adapter in (celery.ADAPTER, hysds.ADAPTER, plain.ADAPTER)}
 
 
 def read_event(message: bytes) -> Event | None:

@@ -14,6 +14,7 @@ class Undelivered(Struct, frozen=True):
 
     reason: str
     withdrawn: bool = False
+    wait: float | None = None  # nothing is wrong, it is only too early: ask again after this long
 
 
 class Sender(Protocol):

@@ -36,7 +36,7 @@ class _Protocol(HttpToolsProtocol):
         self._stop_expecting()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         self._head_bytes = self._head_bytes + len(data) if self._head_timer else 0
         if self._head_bytes > MOST_HEAD_BYTES and not self.transport.is_closing():

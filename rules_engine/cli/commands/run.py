@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rules_engine.cli.broker_options import FILE, broker_options
+from rules_engine.cli.hysds_options import hysds_options
 from rules_engine.cli.options import DURATION, ledger_option, rules_option
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ def _at_least_a_moment(ctx: click.Context, param: click.Parameter, seconds: floa
 @click.option("--breaker/--no-breaker", default=True, help="Hold retries while they only fail again.  [default: on]")
 @click.option("--log-level", type=click.Choice(["info", "warning", "error"], case_sensitive=False), default="info")
 @click.option("--log-format", type=click.Choice(["json", "text"]), help="[default: text on a terminal, else json]")
+@click.option("--windows", type=FILE, help="A file of batch windows to watch and gate.")
+@hysds_options
 def command(
     broker: Broker, ledger_url: str, token_file: Path, log_level: str, log_format: str | None, **options: Any
 ) -> None:
@@ -80,7 +83,17 @@ def command(
     if options["tls_key"] and not options["tls_cert"]:
         raise click.UsageError("--tls-key needs --tls-cert")
     configure_logs(log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
+    windows = options.pop("windows")
+    hysds = {name: options.pop(name) for name in list(options) if name.startswith("hysds_")}
     daemon = Daemon(Settings(broker=broker, ledger=ledger_url, token=find_token(token_file), **options))
+    if any(value is not None for value in hysds.values()):
+        from rules_engine.daemon.hysds import attach as attach_hysds
+
+        attach_hysds(daemon, **hysds)
+    if windows:
+        from rules_engine.daemon.windows import attach as attach_windows
+
+        attach_windows(daemon, windows)
     # Blocked before any thread starts, so that only this one takes them. Rules reload by themselves, without SIGHUP.
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOP_SIGNALS, signal.SIGHUP})
     with daemon:
