@@ -27,6 +27,7 @@ class Compiled(NamedTuple):
     holds: Callable[[Facts], bool]
     needs: frozenset[int] | None = None  # literals of which the event must hold one; None if there are no such
     enough: bool = False  # and holding one settles it
+    clues: frozenset[bytes] | None = None  # like `needs`, among the literals that queries look for
 
 
 class Matcher:
@@ -37,6 +38,8 @@ class Matcher:
         self._tests: list[Callable[[Facts], bool] | None] = []
         self._always: dict[str, list[int]] = defaultdict(list)
         self._by_literal: dict[int, list[int]] = defaultdict(list)
+        self._by_clue: dict[bytes, list[int]] = defaultdict(list)
+        self._with_clues: list[int] = []
         self._complained: set[str] = set()
         for place, rule in enumerate(self.rules):
             compiled = self._compile(rule.when) if rule.when else None
@@ -44,6 +47,10 @@ class Matcher:
             if compiled and compiled.needs:
                 for literal in compiled.needs:
                     self._by_literal[literal].append(place)
+            elif compiled and compiled.clues:
+                self._with_clues.append(place)
+                for clue in compiled.clues:
+                    self._by_clue[clue].append(place)
             else:
                 for kind in rule.on:
                     self._always[kind].append(place)
@@ -53,9 +60,13 @@ class Matcher:
         """Every enabled rule that matches, in order. Never raises: a rule that cannot be evaluated does not match."""
         literals = self.index.found_in(event)
         kind = event.event
-        places = self.candidates(kind, literals) if literals else self._always.get(kind, ())
-        matched = []
         facts = None
+        if self._with_clues:
+            facts = Facts(event, literals)
+            places = self.candidates(kind, literals, self._clued_in(facts))
+        else:
+            places = self.candidates(kind, literals) if literals else self._always.get(kind, ())
+        matched = []
         for place in places:
             rule, test = self.rules[place], self._tests[place]
             if kind not in rule.on:
@@ -71,12 +82,21 @@ class Matcher:
             matched.append(rule)
         return matched
 
-    def candidates(self, kind: str, literals: set[int]) -> Sequence[int]:
+    def candidates(self, kind: str, literals: set[int], clued: list[int] | None = None) -> Sequence[int]:
         """The places in `rules`, in order, of the only rules that an event with these literals can match."""
         places = set(self._always.get(kind, ()))
+        places.update(self._with_clues if clued is None else clued)
         for literal in literals:
             places.update(self._by_literal.get(literal, ()))
         return sorted(places)
+
+    def _clued_in(self, facts: Facts) -> list[int]:
+        """The query rules for which the message holds a clue."""
+        try:
+            facts.search_document = self._queries.prepare(facts.event.document)
+            return [place for clue in facts.search_document.literals() for place in self._by_clue.get(clue, ())]
+        except Exception:
+            return self._with_clues  # each is tried, and answers for its own failure
 
     def _complain(self, rule: Rule, error: Exception) -> None:
         # Once each, and without the error's text, which may quote a payload.
@@ -123,7 +143,7 @@ class Matcher:
                 facts.search_document = queries.prepare(facts.event.document)
             return bool(test(facts.search_document))
 
-        return Compiled(holds)
+        return Compiled(holds, clues=queries.clues(test))
 
 
 def _holds_one_of(needs: frozenset[int]) -> Compiled:
@@ -139,7 +159,8 @@ def _all_of(parts: list[Compiled]) -> Compiled:
         return all(test(facts) for test in tests)
 
     # Literals are numbered as they first appear, so the highest are those that the fewest earlier rules share.
-    return Compiled(holds, max((part.needs for part in parts if part.needs), key=min, default=None))
+    needs = max((part.needs for part in parts if part.needs), key=min, default=None)
+    return Compiled(holds, needs, clues=next((part.clues for part in parts if part.clues), None))
 
 
 def _any_of(parts: list[Compiled]) -> Compiled:

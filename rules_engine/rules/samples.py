@@ -1,15 +1,13 @@
 """Events as rule authors write or paste them: partial, with the rest filled in."""
 
-import re
 from typing import Any
 
 from rules_engine.errors import BadEvent
 from rules_engine.events import Event
+from rules_engine.queues.hysds.status import exception_type
 from rules_engine.queues.reading import read_document
 
 SAMPLE_ID = "example"
-
-_RAISED = re.compile(r"^([A-Za-z_][\w.]*+)(?::|$)", re.MULTILINE)
 
 
 def is_status_document(given: dict[str, Any]) -> bool:
@@ -21,7 +19,9 @@ def read_sample(given: dict[str, Any], kind: str = "job-failed") -> Event:
     if isinstance(given.get("_source"), dict):
         given = given["_source"]
     if is_status_document(given):
-        defaults: dict[str, Any] = {"resource": "job", "payload_id": SAMPLE_ID, "uuid": SAMPLE_ID, "job": {}}
+        defaults: dict[str, Any] = {"resource": "job", "payload_id": SAMPLE_ID, "uuid": SAMPLE_ID}
+        if "job" not in given:
+            defaults["job"] = {"job_info": {"job_payload": {}}}  # without it, the job could never be resubmitted
         if isinstance(error := given.get("error"), str):
             # The worker's own shortening, which exact-match queries rely on.
             defaults["short_error"] = f"{error[:20]}.....{error[-10:]}" if len(error) > 35 else error
@@ -39,7 +39,7 @@ def sample_of_text(text: str, *, as_status_document: bool) -> dict[str, Any]:
     """Pasted error text as a partial event. A Python traceback also gives the exception and its message."""
     text = text.replace("\r\n", "\n").strip()
     sample = {"error": text}
-    _, header, frames = text.rpartition("Traceback (most recent call last):\n")
-    if header and (raised := _RAISED.search(frames)):
-        sample = {"error": frames[raised.end() :].strip(), "traceback": text, "exception": raised[1].rpartition(".")[2]}
+    if "Traceback (most recent call last):" in text and (exception := exception_type(text)):
+        message = text.partition(f"\n{exception}")[2].removeprefix(":").strip()
+        sample = {"error": message, "traceback": text, "exception": exception}
     return sample | {"status": "job-failed"} if as_status_document else sample

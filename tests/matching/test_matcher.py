@@ -101,6 +101,14 @@ def test_an_event_visits_only_the_rules_whose_literals_it_holds():
     assert [each.name for each in rules.match(event)] == ["r77"]
 
 
+def test_queries_combine_with_other_conditions():
+    disk, full = ({"query": {"match": {"error": word}}} for word in ("disk", "full"))
+    rules = rules_of(disk, {"not": disk}, {"all": [disk, full]}, {"any": [disk, full]}, {"any": [disk, contains("ok")]})
+    assert matched(rules, error="Disk full") == ["r0", "r2", "r3", "r4"]
+    assert matched(rules, error="full") == ["r1", "r3"]
+    assert matched(rules, error="ok") == ["r1", "r4"]
+
+
 def test_scanning_in_windows_agrees_with_a_regex(monkeypatch):
     monkeypatch.setattr(phrases, "_WINDOW", 7)
     monkeypatch.setattr(phrases, "_CROWDED", 3)
@@ -135,6 +143,7 @@ def test_matching_never_raises_and_one_rule_cannot_spoil_another():
         {"field": "$..b", "gt": 1},
         {"field": "$.a[?(@.x > 1)].y", "contains": "x"},
         contains("boom"),
+        {"query": {"query_string": {"query": "zeppelin"}}},
     )
     for document in (deep, None, 3, "text", [None], {"a": [{"x": "2", "y": {}}, None]}, {"a": {1: b"x"}}):
         event = Event(event="job-failed", job_id="j", error="boom", document=document)

@@ -6,6 +6,8 @@ import pytest
 from rules_engine.queues.reading import read_event
 from rules_engine.rules.loading import RuleError, build_rules, load_rules
 from tests.rules.building import matched, run
+from tests.support.opensearch import call
+from tests.support.services import unique_name
 
 SHARED = Path(__file__).parents[3] / "shared" / "hysds"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="OPERA's export is not here")
@@ -111,6 +113,22 @@ def test_an_existing_file_is_replaced_only_when_asked(export_of, tmp_path):
     assert out.read_text() == "edited"
     assert run("import", export_of(trigger()), "-o", out, "--force").exit_code == 0
     assert "as `sds rules export` writes" in run("import", out).stderr
+
+
+def test_the_live_index_is_imported_whole_and_oldest_first(opensearch_url):
+    index = f"{opensearch_url}/{unique_name('user-rules')}"
+    rules = [trigger(f"r{day}", creation_time=f"2025-01-{day:02}T00:00:00Z") for day in range(25, 0, -1)]
+    rules.append(trigger("mail", job_type="hysds-io-lw-mozart-notify-by-email:v1"))
+    call(f"{index}/_bulk?refresh", "POST", [line for each in rules for line in ({"index": {}}, each)])
+    try:
+        result = run("import", index.replace("://", "://ops:secret@"))
+    finally:
+        call(index, "DELETE")
+    assert [each["name"] for each in json.loads(result.stdout)["rules"]] == [f"r{day}" for day in range(1, 26)]
+    assert "'mail'): skipped" in result.stderr
+    gone, mistyped = run("import", index.replace("://", "://ops:secret@")), run("import", "ops:secret@mozart:9200")
+    assert (gone.exit_code, gone.stdout, mistyped.exit_code) == (1, "", 2)
+    assert "secret" not in result.output + gone.output + mistyped.output
 
 
 @needs_shared
