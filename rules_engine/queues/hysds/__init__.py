@@ -4,4 +4,4 @@ from rules_engine.queues.adapter import Adapter
 from rules_engine.queues.hysds.status import read, recognises
 from rules_engine.queues.hysds.tasks import write
 
-ADAPTER = Adapter("hysds", recognises, read, write)
+ADAPTER = Adapter("hysds", recognises, read, write, has_own_sender=True)

@@ -13,7 +13,6 @@ from elasticsearch import Elasticsearch
 from rules_engine.errors import BadEvent, RulesEngineError
 from rules_engine.queues.json_text import dump_json, parse_json
 
-TIMEOUT = 60
 _SCROLL_LIFE = "5m"
 
 # It logs each failed request with a traceback; we raise an error that says the same.
@@ -47,7 +46,9 @@ class SearchClient:
         api_key: str | None = None,
         ca_cert: str | Path | None = None,
         default_index: str | None = None,
+        timeout: float = 60,
     ) -> None:
+        self._timeout = timeout
         try:
             parts = urlsplit(url.strip())
             port = parts.port or {"http": 80, "https": 443}[parts.scheme]
@@ -99,7 +100,7 @@ class SearchClient:
                 f"{target}?{urlencode(parameters)}" if parameters else target,
                 body=body,
                 headers=self._headers,
-                request_timeout=TIMEOUT,
+                request_timeout=self._timeout,
                 max_retries=0,  # asking for a page again would skip one
             )
         except TransportError as error:
@@ -170,7 +171,7 @@ class SearchClient:
     def _whole(self, page: dict[str, Any]) -> list[dict[str, Any]]:
         try:
             shards, hits, _ = page["_shards"], page["hits"]["hits"], page["hits"]["total"]
-            missing = shards["failed"] or shards["total"] - shards["successful"] - shards.get("skipped", 0)
+            missing = shards["failed"] or shards["total"] - shards["successful"]
         except (KeyError, TypeError):
             raise SearchError(f"{self.name}: this is not a search answer from Elasticsearch or OpenSearch") from None
         if page.get("timed_out") or page.get("terminated_early"):

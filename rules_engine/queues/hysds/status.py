@@ -13,6 +13,7 @@ from msgspec import Meta, Struct, field
 
 from rules_engine.errors import BadEvent
 from rules_engine.events import COMPLETED, FAILED, OFFLINE, STARTED, Event, EventKind
+from rules_engine.queues.json_text import dump_json, parse_json
 from rules_engine.queues.plain import MOST_JOB_ID_BYTES, checked_name
 from rules_engine.times import parse_time
 
@@ -23,8 +24,9 @@ RETRY_JOB_TYPE = "job-lw-mozart-retry"
 _KINDS: dict[str, EventKind] = {kind: kind for kind in (FAILED, OFFLINE, STARTED, COMPLETED)}
 _RESOURCES = ("job", "task", "worker", "event")
 _EXIT_1 = re.compile(r"Got non-zero exit code: 1(?!\d)")
-_RAISED = re.compile(r"\n((?:[A-Za-z_][\w<>]*+\.)*+[A-Za-z_]\w*+)(?::|\r?$)", re.MULTILINE)
-_UNINDENTED = re.compile(r"\n(?=\S)")
+_RAISED = re.compile(r"\n((?:[\w<>]++\.)*+[A-Za-z_]\w*+)(?::|\r?$)", re.MULTILINE)
+_HEADER = "Traceback (most recent call last):"
+_CHAINED = f":\n\n{_HEADER}"
 
 
 class GuardNote(Struct, gc=False):
@@ -61,6 +63,10 @@ class Status(Struct, gc=False):
     payload_id: str
     status: str
     job: Job = field(default_factory=Job)
+    # Only our guard's calls and lease expiries have these three.
+    event: str | None = None
+    stated_attempt: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = field(default=None, name="attempt")
+    execution: str | None = None
     uuid: str | None = None
     type: str | None = None
     celery_hostname: str | None = None
@@ -96,17 +102,17 @@ def parse_status(document: Any) -> Status:
 
 
 def recognises(document: dict[str, Any]) -> bool:
-    if isinstance(document.get("event"), str):  # a plain event, unless it is our guard's start call
+    if isinstance(document.get("event"), str):  # a plain event, unless it is our guard's call
         return document.get("resource") == "job" and "payload_id" in document and "job" in document
     return "payload_id" in document or document.get("resource") in _RESOURCES
 
 
 def exception_type(traceback: str) -> str | None:
-    """The type raised last: the first unindented line after the last traceback's frames, or else the last line."""
-    frames = traceback.rfind("Traceback (most recent call last):")
+    """The type raised last. Its message may have many lines, and may quote another traceback."""
+    chained = traceback.rfind(_CHAINED)
+    frames = traceback.find(_HEADER, max(chained, 0))
     if frames >= 0:
-        line = _UNINDENTED.search(traceback, frames)
-        found = line and _RAISED.match(traceback, line.start())
+        found = _RAISED.search(traceback, frames)
         return found[1] if found else None
     found = _RAISED.match("\n" + traceback.rstrip().rpartition("\n")[2])
     return found[1] if found and found[1].endswith(("Error", "Exception", "Exceeded")) else None
@@ -116,7 +122,7 @@ def read(document: dict[str, Any], message: bytes) -> Event | None:
     if document.get("resource", "job") != "job":
         return None
     given = parse_status(document)
-    kind, job, note = _KINDS.get(given.status), given.job, given.note
+    kind, job, note = _KINDS.get(given.event or given.status), given.job, given.note
     # A refused execution published nothing, but HySDS still calls it completed.
     if kind is None or (kind == COMPLETED and note and note.refused):
         return None
@@ -132,14 +138,13 @@ def read(document: dict[str, Any], message: bytes) -> Event | None:
     # The worker also writes 1 for failures that had no exit code.
     if exit_code == 1 and not (_EXIT_1.search(given.error or "") or _EXIT_1.search(traceback or "")):
         exit_code = None
-    runnable = given.why_never_resubmitted is None
     identity = f"{job.job_id} {info.payload_hash}".encode(errors="replace")
     return Event(
         event=kind,
         job_id=job_id,
-        attempt=given.attempt,
-        execution=checked_name("execution", note.execution) if note else None,
-        queue=checked_name("job.job_info.job_queue", info.job_queue) if runnable else None,
+        attempt=given.stated_attempt or given.attempt,
+        execution=checked_name("execution", given.execution or (note.execution if note else None)),
+        queue=checked_name("job.job_info.job_queue", info.job_queue),
         priority=job.priority or 0,
         type=checked_name("type", job.type or given.type),
         worker=checked_name("celery_hostname", given.celery_hostname or info.execute_node),
@@ -148,11 +153,21 @@ def read(document: dict[str, Any], message: bytes) -> Event | None:
         exception=exception_type(traceback) if traceback else None,
         traceback=traceback,
         exit_code=exit_code,
-        retry_after=OFFLINE_GRACE if kind == OFFLINE else None,
+        retry_after=OFFLINE_GRACE if kind == OFFLINE and not given.event else None,
         duration=info.duration and max(info.duration, 0),
+        unsendable=given.why_never_resubmitted,
         adapter="hysds",
         message=message,
         document=document,
         payload_digest=blake2b(identity, digest_size=12).digest() if info.job_payload else None,
         replaces_payload=True,  # the latest document has the task to revoke, and the limits that a retry set
+    )
+
+
+def silenced(source: bytes, event: dict[str, Any]) -> bytes:
+    """An expired lease as the document that HySDS writes for a lost worker, so that imported queries match it."""
+    document = {key: value for key, value in parse_json(source).items() if key != "traceback"}
+    said = {key: event[key] for key in ("event", "attempt", "execution", "error")}
+    return dump_json(
+        document | said | {"status": OFFLINE, "short_error": "worker-offline", "@timestamp": event["time"]}
     )
