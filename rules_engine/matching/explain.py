@@ -65,8 +65,7 @@ def _examiner(condition: Condition) -> Examiner:
     if condition.field:
         return _field_examiner(condition.field, condition)
     if condition.query is not None:
-        clauses = [_clause_examiner(clause) for clause in required_clauses(condition.query)]
-        return clauses[0] if len(clauses) == 1 else _group("all", clauses)
+        return _query_examiner(condition.query)
     kind = "all" if condition.all else "any" if condition.any else "not"
     return _group(kind, [_examiner(part) for part in condition.parts()])
 
@@ -107,6 +106,19 @@ def _field_examiner(field: str, condition: Condition) -> Examiner:
         return Finding(label, held, 1.0 if held else min(nearness, ALMOST), found)
 
     return examine
+
+
+def _query_examiner(query: dict[str, Any]) -> Examiner:
+    """A `bool` with one kind of clause is shown clause by clause."""
+    clauses = required_clauses(query)
+    if len(clauses) > 1:
+        return _group("all", [_query_examiner(clause) for clause in clauses])
+    match list(clauses[0].get("bool", {}).items()):
+        case [("should" | "must_not" as kind, [_, *_] as listed)]:
+            parts = [_query_examiner(clause) for clause in listed]
+            either = parts[0] if len(parts) == 1 else _group("any", parts)
+            return either if kind == "should" else _group("not", [either])
+    return _clause_examiner(clauses[0])
 
 
 def _clause_examiner(clause: dict[str, Any]) -> Examiner:

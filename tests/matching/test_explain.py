@@ -50,3 +50,12 @@ def test_a_query_is_shown_clause_by_clause():
         (False, '"Disk full\\n"'),
     ]
     assert explanation.nearness > 0.9
+
+
+def test_should_and_must_not_are_shown_as_any_and_not():
+    tagged = [{"term": {"tags.keyword": tag}} for tag in ("a", "b")]
+    event = failure(status="job-failed", tags=["b"])
+    (either,) = explainer({"query": {"bool": {"should": tagged}}}).explain(event).findings
+    (neither,) = explainer({"query": {"bool": {"must_not": tagged}}}).explain(event).findings
+    assert (either.condition, either.held, [part.held for part in either.parts]) == ("any", True, [False, True])
+    assert (neither.condition, neither.held, neither.parts) == ("not", False, (either,))
