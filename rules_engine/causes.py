@@ -30,7 +30,8 @@ _STATUS = re.compile(r"[45]\d\d:?").fullmatch
 _LETTER = re.compile(r"[^\W\d_]").search
 _CHAINED = re.compile(r"\n\n(?:During handling|The above exception)").search
 _TELLING = re.compile(r"\d|[a-z][A-Z]|[A-Z]{3}|<\*>").search
-_SECRETS = re.compile(r"(?<=://)[^/\s@]*@|(?<=[?&])([\w.-]{1,60}=)[^&\s'\"]+")
+_URL = re.compile(r"""[\w+]{1,30}://[^'"<>]*[^'"<>.,:;)\]]""")
+_SECRETS = re.compile(r"""(?i)(://)[^/\s]*(?=@)|([?&][\w.-]{1,60}=|(?:password|secret|token|_key)=)[^&\s'"]+""")
 
 
 def signature(event: Event) -> str:
@@ -68,8 +69,8 @@ def example_text(event: Event) -> str:
     return without_secrets(text)
 
 
-def without_secrets(text: str) -> str:
-    return _SECRETS.sub(lambda found: f"{found[1]}***" if found[1] else "***@", text).encode(errors="replace").decode()
+def without_secrets(text: str, mask: str = "***") -> str:
+    return _SECRETS.sub(lambda found: (found[1] or found[2]) + mask, text).encode(errors="replace").decode()
 
 
 def _last_line(text: str) -> str:
@@ -100,7 +101,7 @@ def _masked(line: str) -> str:
             if not (_BEFORE_CODE(before) or (before[-1:] in ":" and _STATUS(word))):
                 word = _short_word(word)
         else:
-            word = _short_word(word) if len(word) < 24 else _PART.sub(_mask_part, word)
+            word = _short_word(word) if len(word) < 24 else _word(word)
         if VARIES in before and VARIES in word and before.rstrip(",'\"").endswith(VARIES) and not _LETTER(word):
             # A list of any length is one value.
             word = words.pop().rpartition(VARIES)[0] + word[word.index(VARIES) :]
@@ -110,9 +111,13 @@ def _masked(line: str) -> str:
     return " ".join(words)
 
 
-@lru_cache(maxsize=4096)
-def _short_word(word: str) -> str:
+def _word(word: str) -> str:
+    if "=" in word or "@" in word:
+        word = without_secrets(_URL.sub("/", word), "/")  # What has a slash is masked next.
     return _PART.sub(_mask_part, word)
+
+
+_short_word = lru_cache(maxsize=4096)(_word)
 
 
 class Tally(Struct):
@@ -145,7 +150,7 @@ class Cause(Struct):
     last_seen: float | None
     decisions: dict[str, int]
     rules: dict[str, int]
-    workers: dict[str, int]  # the most frequent first
+    workers: list[str]  # the most frequent first
     example: str
     example_job: str | None
     signatures: tuple[str, ...]
@@ -191,7 +196,7 @@ def _cause(template: str, members: Sequence[str], tallies: dict[str, Tally]) -> 
         total.last_seen,
         dict(total.decisions.most_common()),
         dict(total.rules.most_common()),
-        dict(total.workers.most_common(MOST_WORKERS)),
+        [worker for worker, _ in total.workers.most_common(MOST_WORKERS)],
         typical.example,
         typical.example_job,
         tuple(members),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -66,12 +67,18 @@ class Reading:
         from rich.console import Console
 
         columns = progress.TextColumn(label), progress.BarColumn(), progress.TaskProgressColumn()
-        console = Console(stderr=True)
+        size, calls = self.history.size(), itertools.count()
         with progress.Progress(
-            *columns, progress.TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+            *columns,
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            auto_refresh=size is None,  # Its thread would be forked with the readers of a large file.
         ) as bar:
-            task = bar.add_task(label, total=self.history.size())
-            self.history.advance = lambda count: bar.advance(task, count)
+            task = bar.add_task(label, total=size)
+            if size:
+                self.history.advance = lambda count: bar.update(task, advance=count, refresh=next(calls) % 8 == 0)
             yield
 
     def warnings(self) -> list[str]:

@@ -1,7 +1,9 @@
 """Dry runs, scorecards and causes as text and as JSON."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -9,9 +11,11 @@ from rules_engine.causes import Cause
 from rules_engine.cli.output import print_table, say
 from rules_engine.decisions import DECISION_KINDS
 from rules_engine.history import wording
-from rules_engine.history.review import Review
 from rules_engine.history.scorecards import Scorecard
 from rules_engine.times import format_time
+
+if TYPE_CHECKING:
+    from rules_engine.history.review import Review
 
 _MOST_ROWS = 30
 

@@ -10,7 +10,9 @@ from typing import Any
 from rules_engine.causes import GAP, VARIES, Cause, example_text, root_cause, signature, without_secrets
 from rules_engine.errors import RulesEngineError
 from rules_engine.events import FAILED, Event
+from rules_engine.history.ahead import matcher
 from rules_engine.history.replay import Replay
+from rules_engine.history.sources import History
 from rules_engine.history.tallies import Tallies
 from rules_engine.matching.fields import field_reader, field_test
 from rules_engine.rules.examples import run_examples
@@ -148,12 +150,13 @@ class Catch:
     won: Counter[str] = field(default_factory=Counter)  # of the others, by signature; earlier rules keep the rest
 
 
-def what_it_catches(draft: Json, place: int, cause: Cause, replay: Replay, events: Iterable[Event]) -> Catch:
+def what_it_catches(draft: Json, place: int, cause: Cause, replay: Replay, history: History) -> Catch:
     """`replay` has the present rules, among which the draft would stand at `place`."""
-    matches = build_rules([draft], "the draft").match
+    alone = build_rules([draft], "the draft")
+    matches = matcher(alone)
     ahead = {rule.name for rule in replay.rules.rules[:place] if not rule.shadow}
     members, catch = set(cause.signatures), Catch()
-    for event, decision in replay.decisions(events):
+    for event, decision in replay.decisions(history.events(replay.rules, alone)):
         if decision.decision != "duplicate" and matches(event):
             if signature(event) in members:
                 catch.own += 1

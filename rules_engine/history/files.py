@@ -45,20 +45,27 @@ def read_hit(document: Any) -> Event | None:
     return read_document(document)
 
 
-def file_events(path: str, complain: Complain, advance: Callable[[int], None]) -> Iterator[Event]:
-    """`path` may be "-" for stdin. What cannot be read goes to `complain`, and the rest is still given."""
+def file_events(
+    path: str, complain: Complain, advance: Callable[[int], None], offset: int = 0, line: int = 0
+) -> Iterator[Event]:
+    """`path` may be "-" for stdin. What cannot be read goes to `complain`, and the rest is still given.
+
+    To go on from part way through a plain file, give the `offset` and the `line`s before it.
+    """
     name = "stdin" if path == "-" else path
-    line = 0
     try:
         with ExitStack() as closing:
             source = sys.stdin.buffer if path == "-" else closing.enter_context(open(path, "rb"))
+            if offset:
+                source.seek(offset)
             stream = io.BufferedReader(_Source(source, advance), _BUFFER)
-            if stream.peek(2).startswith(b"\x1f\x8b"):
+            if not offset and stream.peek(2).startswith(b"\x1f\x8b"):
                 stream = io.BufferedReader(_Source(gzip.GzipFile(fileobj=stream), lambda _: None), _BUFFER)
-            if b"\0" in stream.peek(4)[:8]:
+            if not offset and b"\0" in stream.peek(4)[:8]:
                 complain(f"{name}: is not UTF-8 text; save it as UTF-8 JSON, plain or gzipped")
                 return
-            for line, item, document in records(stream):
+            for number, item, document in records(stream, line):
+                line = number
                 try:
                     event = read_hit(document)
                 except BadEvent as error:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from rules_engine.errors import BadEvent
 from rules_engine.queues.reading import MOST_MESSAGE_BYTES, parse_json
 
-_LINE = 1024 * 1024  # a longer line is read a piece at a time
+LONG_LINE = 1024 * 1024  # a longer line is read a piece at a time
 _CHUNK = 64 * 1024
 _TOO_LARGE = f"is over the limit of {MOST_MESSAGE_BYTES:,} bytes for one event"
 _decode = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[\s,\ufeff]*")
 _LINE_END = re.compile(r"\n")
+_NEXT_VALUE = re.compile(r"\n(?=[{\[])")
 _INDENT = re.compile(r"[ \t]*")
 _RESPONSE = re.compile(r'\{\s*"(?:took|hits|_scroll_id|pit_id|_shards|timed_out|responses|aggregations)"')
 
@@ -28,16 +29,21 @@ class Unreadable(NamedTuple):
 Record = tuple[int, int, Any]
 
 
-def records(stream: BufferedIOBase) -> Iterator[Record]:
+def whole_record(line: bytes) -> dict[str, Any] | None:
+    """The object on a line, if the line is exactly one record."""
+    try:
+        value = parse_json(line) if len(line) < LONG_LINE else None
+    except BadEvent:
+        return None
+    return value if type(value) is dict and "hits" not in value and "responses" not in value else None
+
+
+def records(stream: BufferedIOBase, lines_before: int = 0) -> Iterator[Record]:
     """Whole lines are the fast way. Anything else goes to the scanner, until it has come to the end of a line."""
-    number = 0
-    while line := stream.readline(_LINE):
+    number = lines_before
+    while line := stream.readline(LONG_LINE):
         number += 1
-        try:
-            value = parse_json(line) if len(line) < _LINE else None
-        except BadEvent:
-            value = None
-        if type(value) is dict and "hits" not in value and "responses" not in value:
+        if (value := whole_record(line)) is not None:
             yield number, 0, value
         elif line.strip() or not line.endswith(b"\n"):
             scanner = _Scanner(stream, line, number)
@@ -79,7 +85,8 @@ class _Scanner:
                     self._skip_to(_LINE_END)
             except _Broken as broken:
                 yield self.line(), 0, Unreadable(f"{broken.reason}; the rest of what begins on line {line} is skipped")
-                self._skip_to(re.compile(r"\n(?=[{\[])"))
+                if self._text[max(self._at - 1, 0) : self._at] not in ("", "\n"):
+                    self._skip_to(_NEXT_VALUE)
 
     def _array(self) -> Iterator[Record]:
         self._at += 1

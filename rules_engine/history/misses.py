@@ -2,6 +2,7 @@
 
 from rules_engine.causes import signature, without_secrets
 from rules_engine.events import Event
+from rules_engine.history.ahead import whole
 from rules_engine.history.scorecards import Miss
 from rules_engine.matching.explain import Explainer, Finding
 from rules_engine.queues.json_text import dump_json
@@ -27,7 +28,7 @@ class Sample:
         if wanted and len(self._events) < _MOST_KEPT and self._text < _MOST_TEXT:
             key = signature(event)
             if key not in self._events:
-                self._events[key] = event
+                self._events[key] = event = whole(event)
                 self._text += len(dump_json(event.document))
 
     def nearest_misses(self, rules: list[Rule]) -> dict[str, list[Miss]]:

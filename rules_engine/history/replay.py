@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from rules_engine.history.ahead import matcher
 from rules_engine.history.jobs import Jobs
 from rules_engine.policy.reports import report
 from rules_engine.policy.step import Step
@@ -28,6 +29,7 @@ class Replay:
         self.rules = rules
         self.alerts: list[AlertLine] = []
         self._priorities = priorities
+        self._match = matcher(rules)
         self._jobs = Jobs()
         self._now = time.time()
         self._windows = None
@@ -42,9 +44,9 @@ class Replay:
             self._now = event.time
         step = Step(self._jobs[event.job_id], self._now)
         if self._windows is None:
-            return step, report(step, event, self.rules.match, self._priorities)
+            return step, report(step, event, self._match, self._priorities)
         self._windows.before(step, event)
-        decision = report(step, event, self.rules.match, self._priorities)
+        decision = report(step, event, self._match, self._priorities)
         self.alerts += self._windows.after(step, event)
         return step, decision
 

@@ -93,7 +93,7 @@ class Review:
                 self._cards.count_outcomes(event, step)
             if decision:
                 self._count(event, step, decision)
-            elif event.event == COMPLETED:
+            elif event.event == COMPLETED and not event.called_off:
                 self.completions += 1
             if self.old:
                 old_step, before = self.old.apply(event)

@@ -14,8 +14,10 @@ from itertools import chain
 
 from rules_engine.errors import BadEvent, RulesEngineError
 from rules_engine.events import Event
+from rules_engine.history.ahead import read_ahead, readers_for
 from rules_engine.history.files import Complain, file_events, read_hit
 from rules_engine.queues.json_text import dump_json, parse_json
+from rules_engine.rules.ruleset import RuleSet
 
 _MOST_MERGED = 100  # files open at once
 _CREDENTIALS = re.compile(r"(?s)(?<=://).*@|\?.*")
@@ -52,10 +54,17 @@ class History:
         """In bytes, if every place is an ordinary file."""
         return sum(map(os.path.getsize, self.places)) if all(map(os.path.isfile, self.places)) else None
 
-    def events(self) -> Iterator[Event]:
-        """Each place keeps its own order, which is the order of arrival. Several are interleaved by time."""
-        streams = [self._read(place) for place in self.places]
-        events = streams[0] if len(streams) == 1 else self._together(streams)
+    def events(self, *rule_sets: RuleSet) -> Iterator[Event]:
+        """Each place keeps its own order, which is the order of arrival. Several are interleaved by time.
+
+        Name every rule set that will be replayed, and a large file is matched on several cores.
+        """
+        if len(self.places) > 1:
+            events = self._together([self._read(place) for place in self.places])
+        elif rule_sets and not self.sort and (readers := readers_for(self.places[0])):
+            events = self._read_ahead(self.places[0], rule_sets, readers)
+        else:
+            events = self._read(self.places[0])
         if self.since is not None or self.until is not None:
             events = self._in_range(events)
         return _sorted(events) if self.sort else events
@@ -79,6 +88,10 @@ class History:
         if is_file(place):
             return file_events(place, self.complain, self.advance)
         return self._search(place) if is_search_url(place) else self._ledger(place)
+
+    def _read_ahead(self, path: str, rule_sets: Sequence[RuleSet], readers: int) -> Iterator[Event]:
+        offset, lines = yield from read_ahead(path, rule_sets, readers, self.advance)
+        yield from file_events(path, self.complain, self.advance, offset, lines)
 
     def _search(self, url: str) -> Iterator[Event]:
         from rules_engine.history.search import search_documents

@@ -1,9 +1,15 @@
 """Sentences that the terminal report and the HTML page share."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rules_engine.causes import MOST_WORKERS, Cause
-from rules_engine.history.review import Review
 from rules_engine.history.scorecards import Miss, added_up
 from rules_engine.times import format_time
+
+if TYPE_CHECKING:
+    from rules_engine.history.review import Review
 
 
 def counted(number: int, noun: str) -> str:
@@ -36,7 +42,7 @@ def miss(miss: Miss) -> str:
 
 
 def workers(cause: Cause, shown: int = 3) -> str:
-    names = list(cause.workers)
+    names = cause.workers
     more = len(names) - shown
     rest = f" and {'at least ' * (len(names) >= MOST_WORKERS)}{more} more" if more > 0 else ""
     return ", ".join(names[:shown]) + rest

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 
 from rules_engine.cli.history_options import Reading, history_options
 from rules_engine.cli.options import max_priority_option, rules_option
+from rules_engine.errors import RulesEngineError
 
 _GENERIC = "generic"
 
@@ -64,18 +66,25 @@ def command(
     if old_rules and not old_rules.exists():
         raise click.UsageError(f"--against: no file or folder {against!r}")
     reading = Reading(places, **options)
-    on_redis = (broker or "").lower().startswith(("redis", "sentinel"))
-    priorities = Priorities(max_priority, (0, 3, 6, 9) if on_redis else ())
+    priorities = Priorities(max_priority)
+    if broker:
+        from rules_engine.queues.broker import Broker
+
+        try:
+            priorities = Broker(broker, max_priority).priorities
+        except RulesEngineError as error:
+            raise click.BadParameter(str(error), param_hint="--broker") from None
     review = Review(
         Replay(load_rules(rules), priorities, windows),
         Replay(load_rules(old_rules), priorities, windows) if against else None,
         detailed=output == "html",
     )
     with reading.progress("Replaying", shown=not (output == "jsonl" and sys.stdout.isatty())):
+        events = reading.history.events(*(replay.rules for replay in (review.new, review.old) if replay))
         if output == "jsonl":
-            _print_lines(review.lines(reading.history.events()))
+            _print_lines(review.lines(events), live=reading.history.size() is None)
         else:
-            review.gather(reading.history.events())
+            review.gather(events)
 
     old_name = against and str(old_rules or "the generic rules")
     if output == "html":
@@ -100,10 +109,9 @@ def command(
     reading.finish(*review.warnings(), failed=fail_on_change and review.changed > 0)
 
 
-def _print_lines(lines: Iterable[Any]) -> None:
+def _print_lines(lines: Iterable[Any], *, live: bool) -> None:
     import msgspec
 
-    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
-    for line in lines:
-        write(encode(line) + b"\n")
-    sys.stdout.buffer.flush()
+    encode, lines = msgspec.json.Encoder().encode_lines, iter(lines)
+    while batch := list(islice(lines, 1 if live else 500)):
+        click.echo(encode(batch), nl=False)

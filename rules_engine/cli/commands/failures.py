@@ -43,7 +43,7 @@ def command(
         tallies = Tallies()
         replay = Replay(load_rules(rules), Priorities())
         with reading.progress("Grouping"):
-            for event, decision in replay.decisions(reading.history.events()):
+            for event, decision in replay.decisions(reading.history.events(replay.rules)):
                 tallies.count(event, decision)
         causes = group_causes(tallies)
     else:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,6 @@ def command(
     from rules_engine.history.replay import Replay
     from rules_engine.policy.priority import Priorities
     from rules_engine.rules.loading import load_rules
-    from rules_engine.rules.writing import format_rules
 
     if out and out.exists() and not force:
         raise RulesEngineError(f"{out} exists; use --force to replace it")
@@ -65,7 +65,7 @@ def command(
     history, present, survey = reading.history, load_rules(rules), drafting.Survey()
     with history.repeatable():
         with reading.progress("Grouping"):
-            survey.read(Replay(present, Priorities()), history.events())
+            survey.read(Replay(present, Priorities()), history.events(present))
         cause = find_cause(survey.tallies, cause_id) if cause_id else next(iter(group_causes(survey.tallies)), None)
         if cause is None or not (cause_id or cause.unmatched):
             raise RulesEngineError("no failure in this history is unmatched; name a cause with --cause")
@@ -75,19 +75,29 @@ def command(
         whole, warnings = drafting.checked_with(draft, place, rules)
         history.complain, history.timeless = lambda _: None, 0  # The first reading has said it all.
         with reading.progress("Trying the draft"):
-            catch = drafting.what_it_catches(draft, place, cause, Replay(present, Priorities()), history.events())
+            catch = drafting.what_it_catches(draft, place, cause, Replay(present, Priorities()), history)
 
-    click.echo(format_rules({"rules": [draft]}).encode())
+    click.echo(_rule_file({"rules": [draft]}), nl=False)
     _print_catch(cause, catch)
     where = f"before {present.rules[place].name!r}" if place < len(present.rules) else "last"
     say(f"Checked: the rule is valid and its examples pass. It belongs {where}.", err=True)
     if out:
         try:
-            out.write_text(format_rules(whole) + "\n", encoding="utf-8")
+            out.write_bytes(_rule_file(whole))
         except OSError as error:
             raise RulesEngineError(f"{out}: {error.strerror}") from None
         say(f"Wrote {out}, with {len(whole['rules'])} rules.", err=True)
     reading.finish(*warnings)
+
+
+def _rule_file(document: dict[str, Any]) -> bytes:
+    """With escapes for the control characters that JSON allows bare, since its examples are workers' text."""
+    from rules_engine.rules.writing import format_rules
+
+    escaped = (
+        char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in format_rules(document)
+    )
+    return "".join((*escaped, "\n")).encode()
 
 
 def _print_catch(cause: Cause, catch: Catch) -> None:

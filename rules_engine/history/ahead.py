@@ -1,0 +1,138 @@
+"""Parse and match a large JSON Lines file on the other cores. Decisions stay in one process, in the file's order."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import cycle
+from multiprocessing.connection import Connection
+from typing import Any, BinaryIO
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from rules_engine.errors import BadEvent, RulesEngineError
+from rules_engine.events import FAILURES, Event
+from rules_engine.history.files import read_hit
+from rules_engine.history.json_stream import LONG_LINE, whole_record
+from rules_engine.rules.ruleset import RuleSet
+from rules_engine.rules.schema import Rule
+
+LEAST_BYTES = 16 * 1024 * 1024
+_PIECE = 1024 * 1024
+_MOST_READERS = 3  # More would only wait for the process that decides.
+
+
+class Matched(Event, kw_only=True, array_like=True, gc=False):
+    """An event without its document, which is costly to hand over, and with the verdicts that needed it."""
+
+    path: str = ""
+    offset: int = 0
+    matched_as: tuple[str | None, str | None] = (None, None)  # its queue and type
+    verdicts: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)  # rule names, by rule set digest
+
+
+class _Piece(msgspec.Struct, array_like=True):
+    events: list[Matched]
+    lines: int
+    end: int  # the offset after those lines
+    irregular: bool  # the next line is not one whole, valid event
+
+
+def whole(event: Event) -> Event:
+    """The event with its document."""
+    if not isinstance(event, Matched):
+        return event
+    with open(event.path, "rb") as file:
+        file.seek(event.offset)
+        with suppress(BadEvent):
+            if (again := read_hit(whole_record(file.readline(LONG_LINE)))) and again.job_id == event.job_id:
+                return replace(event, document=again.document)
+    raise RulesEngineError(f"{event.path}: changed while it was being read")
+
+
+def matcher(rules: RuleSet) -> Callable[[Event], Sequence[Rule]]:
+    """`rules.match`, which takes a reader's word where there is one."""
+    by_name, digest = {rule.name: rule for rule in rules.rules}, rules.digest
+
+    def match(event: Event) -> Sequence[Rule]:
+        if type(event) is not Matched:
+            return rules.match(event)
+        if event.matched_as != (event.queue, event.type):  # It has since taken them from its job.
+            return rules.match(whole(event))
+        return [by_name[name] for name in event.verdicts[digest]]
+
+    return match
+
+
+def readers_for(path: str) -> int:
+    """How many other processes it pays to start."""
+    if sys.platform != "linux" or not os.path.isfile(path) or os.path.getsize(path) < LEAST_BYTES:
+        return 0
+    cores = len(os.sched_getaffinity(0))
+    return min(cores, _MOST_READERS) if cores > 1 else 0
+
+
+def read_ahead(
+    path: str, rule_sets: Sequence[RuleSet], readers: int, advance: Callable[[int], None]
+) -> Generator[Event, None, tuple[int, int]]:
+    """Gives events up to the first irregular line, and returns the offset and the count of lines that it got to."""
+    decode = msgspec.msgpack.Decoder(_Piece).decode
+    offset = lines = 0
+    with ExitStack() as cleanup, suppress(OSError, EOFError):  # If a reader dies, the ordinary way takes over.
+        pipes: list[Connection] = []
+        for number in range(readers):
+            ours, theirs = multiprocessing.Pipe(duplex=False)
+            pipes.append(cleanup.enter_context(ours))
+            with theirs:
+                work = (path, rule_sets, range(number, sys.maxsize, readers), theirs, pipes)
+                reader = multiprocessing.get_context("fork").Process(target=_read_pieces, args=work, daemon=True)
+                reader.start()
+            cleanup.callback(reader.join)
+            cleanup.callback(reader.kill)
+        for pipe in cycle(pipes):
+            piece = decode(pipe.recv_bytes())
+            yield from piece.events
+            advance(piece.end - offset)
+            offset, lines = piece.end, lines + piece.lines
+            if piece.irregular:
+                break
+    return offset, lines
+
+
+def _read_pieces(
+    path: str, rule_sets: Sequence[RuleSet], numbers: range, pipe: Connection, inherited: list[Connection]
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for other in inherited:
+        other.close()  # so that the parent's death breaks the pipe
+    with suppress(OSError, UnicodeEncodeError, OverflowError), open(path, "rb", buffering=_PIECE // 4) as file:
+        for number in numbers:
+            piece = _piece(file, path, number * _PIECE, rule_sets)
+            pipe.send_bytes(msgspec.msgpack.encode(piece))
+            if piece.irregular:
+                return
+
+
+def _piece(file: BinaryIO, path: str, start: int, rule_sets: Sequence[RuleSet]) -> _Piece:
+    """The lines that begin within `_PIECE` bytes of `start`."""
+    file.seek(max(start - 1, 0))
+    offset = start and start - 1 + len(file.readline(LONG_LINE))
+    rows: list[Any] = []
+    lines = 0
+    while offset < start + _PIECE:
+        line = file.readline(LONG_LINE)
+        try:
+            event = None if line.isspace() and line.endswith(b"\n") else read_hit(whole_record(line))
+        except BadEvent:
+            return _Piece(rows, lines, offset, irregular=True)
+        if event:
+            judged = rule_sets if event.event in FAILURES else ()
+            verdicts = {rules.digest: [rule.name for rule in rules.match(event)] for rules in judged}
+            event.document = None
+            rows.append((*astuple(event), path, offset, (event.queue, event.type), verdicts))
+        offset += len(line)
+        lines += 1
+    return _Piece(rows, lines, offset, irregular=False)

@@ -1,0 +1,159 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.history.stories import START, completed, decided, failed, lines, phrase_rule, summary, write_rules
+from tests.rules.building import run
+
+
+def test_a_line_has_the_documented_shape():
+    [line] = decided("-", stdin=lines(failed("scene-42", priority=3), completed("scene-42")))
+    assert 2.5 <= line.pop("delay") <= 5
+    assert line == {
+        "job_id": "scene-42",
+        "attempt": 1,
+        "decision": "retry",
+        "rule": "retry-failed-server_error",
+        "matched": ["retry-failed-server_error"],
+        "priority": 4,
+        "reason": "retry 1 of 5",
+    }
+
+
+def test_a_job_is_remembered_between_its_events():
+    history = [*(failed(attempt=n) for n in (1, 1, 2, 3, 4, 5, 6)), completed("b"), failed("b"), failed("c", error="?")]
+    kinds = [line["decision"] for line in decided("-", stdin=lines(*history))]
+    assert kinds == ["retry", "duplicate", *["retry"] * 4, "exhausted", "stale", "unmatched"]
+    table = " ".join(run("dry-run", "-", stdin=lines(*history)).stdout.split())
+    assert "9 failures in 10 events Decision Failures retry 5 exhausted 1 unmatched 1 duplicate 1 stale 1" in table
+    assert "retry-failed-server_error 7 6 5 1" in table
+
+
+@pytest.mark.parametrize(
+    ("options", "priority"), [((), 7), (("--max-priority", "6"), 6), (("--broker", "redis://never-contacted"), 3)]
+)
+def test_priorities_follow_the_broker(options, priority):
+    assert decided(*options, "-", stdin=lines(failed(priority=6)))[0]["priority"] == priority
+
+
+def test_the_clock_is_the_events_own(tmp_path):
+    rules = write_rules(tmp_path / "r.json", phrase_rule("r", "Server Error", max_total_time="1h"))
+    history = lines(failed(time=START), failed(attempt=2, time=START + 600), failed(attempt=3, time=START + 7200))
+    assert [line["decision"] for line in decided("--rules", rules, "-", stdin=history)] == ["retry", "retry", "expired"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("missing.jsonl",),
+        (".",),
+        ("--fail-on-change", "-"),
+        ("--against", "nowhere", "-"),
+        ("--since=1d", "--until=2d", "-"),
+    ],
+)
+def test_wrong_calls_exit_with_2(arguments):
+    assert run("dry-run", *arguments, stdin="").exit_code == 2
+
+
+def test_it_leaves_no_file_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("dry-run", "-", stdin=lines(failed())).exit_code == 0
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_progress_bar_is_only_for_terminals(tmp_path):
+    (tmp_path / "history").write_text(lines(failed()))
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "rules_engine", "dry-run", "--format", "json", tmp_path / "history"]
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True
+    )
+    os.close(theirs)
+    assert b"100%" in os.read(ours, 10_000)
+    os.close(ours)
+    assert json.loads(done.stdout)["failures"] == 1
+
+
+class TestAgainst:
+    HISTORY = lines(
+        failed("new", error="disk full", time=START),
+        failed("new", 2, error="disk full", time=START + 10),
+        failed("gone", error="timeout", time=START + 600),
+        failed("moved", error="503 busy", time=START + 1200),
+        failed("same", error="reset", time=START + 1800),
+        failed("capped", 9, error="disk full", time=START + 2400),
+    )
+
+    @pytest.fixture
+    def sets(self, tmp_path):
+        old = [phrase_rule("timeout", "timeout"), phrase_rule("busy", "busy"), phrase_rule("reset", "reset")]
+        new = [phrase_rule("disk", "disk"), phrase_rule("503", "503"), phrase_rule("reset", "reset", priority_bump=2)]
+        return "--rules", write_rules(tmp_path / "new", *new), "--against", write_rules(tmp_path / "old", *old), "-"
+
+    def test_only_changed_decisions_are_printed(self, sets):
+        found = decided(*sets, stdin=self.HISTORY)
+        assert [(line["job_id"], line["decision"], line["rule"], line["before"]) for line in found] == [
+            ("new", "retry", "disk", {"decision": "unmatched", "rule": None}),
+            ("new", "retry", "disk", {"decision": "unmatched", "rule": None}),
+            ("gone", "unmatched", None, {"decision": "retry", "rule": "timeout"}),
+            ("moved", "retry", "503", {"decision": "retry", "rule": "busy"}),
+            ("capped", "exhausted", "disk", {"decision": "unmatched", "rule": None}),
+        ]
+
+    def test_the_summary_counts_jobs_and_the_peak_rate(self, sets):
+        table = " ".join(run("dry-run", *sets, stdin=self.HISTORY).stdout.split())
+        assert "newly retried 1 2 no longer retried 1 1 moved to another rule 1 1 otherwise changed 1 1" in table
+        assert "another delay, priority or queue: 1." in table
+        assert "2 a minute, at 2027-01-15T08:00:00Z (before: 1 a minute, at 2027-01-15T08:10:00Z)" in table
+        assert "0 recovered, 1 failed again, 3 of unknown outcome" in table
+
+    @pytest.mark.parametrize("output", ["table", "jsonl", "json", "html"])
+    def test_ci_can_fail_on_a_change(self, sets, output):
+        arguments = ("dry-run", "--format", output, "--fail-on-change")
+        assert run(*arguments, *sets, stdin=self.HISTORY).exit_code == 1
+        assert run(*arguments, "--against", "generic", "-", stdin=self.HISTORY).exit_code == 0
+
+
+class TestScorecards:
+    def cards(self, tmp_path, rules, history):
+        found = summary("--rules", write_rules(tmp_path / "rules", *rules), "-", stdin=lines(*history))
+        return {card["rule"]: card for card in found["rules"]}
+
+    def test_outcomes_by_attempt_come_only_from_the_history(self, tmp_path):
+        history = [failed("unknown", time=START + 5), failed("ok", time=START), completed("ok", 2)]
+        history += [failed("zombie"), completed("zombie", 1)]
+        for job in map(str, range(10)):
+            history += [failed(job, attempt, duration=60) for attempt in (1, 2, 2, 3, 4)]
+        card = self.cards(tmp_path, [phrase_rule("r", "503", max_retries=3)], history)["r"]
+        assert (card["matches"], card["wins"], card["last_match"]) == (43, 43, "2027-01-15T08:00:05Z")
+        keys = ("attempt", "retries", "recovered", "failed", "unknown", "wasted_seconds")
+        rows = [tuple(row[key] for key in keys) for row in card["attempts"]]
+        assert rows == [(2, 13, 1, 10, 2, 600), (3, 10, 0, 10, 0, 600), (4, 10, 0, 10, 0, 600)]
+        assert card["advice"] == [
+            'attempts beyond 2 have never recovered (20 ran and failed, in 20m of compute); "max_retries": 1 would'
+            " have recovered as many"
+        ]
+
+    def test_a_bare_completion_after_silence_is_not_credited_to_the_retry(self, tmp_path):
+        rule = {"name": "r", "on": "job-offline", "then": {"action": "retry"}}
+        [row] = self.cards(tmp_path, [rule], [failed(event="job-offline"), completed()])["r"]["attempts"]
+        assert (row["recovered"], row["unknown"]) == (0, 1)
+
+    def test_idle_rules_are_named_with_their_nearest_misses(self, tmp_path):
+        rules = [
+            phrase_rule("watching", "503") | {"shadow": True},
+            phrase_rule("first", "503"),
+            phrase_rule("second", "503"),
+            phrase_rule("typo", "Connection refussed"),
+            phrase_rule("off", "503") | {"enabled": False},
+        ]
+        cards = self.cards(tmp_path, rules, [failed("a"), failed("near", error="[Errno 111] Connection refused")])
+        assert [(card["matches"], card["wins"]) for card in cards.values()] == [(1, 0), (1, 1), (1, 0), (0, 0), (0, 0)]
+        assert [name for name, card in cards.items() if card["advice"]] == ["second", "typo"]
+        assert cards["typo"]["advice"] == ["matches nothing"]
+        assert [miss["job_id"] for miss in cards["typo"]["nearest_misses"]] == ["near"]
