@@ -24,16 +24,18 @@ def failures_chart(series: Mapping[str, Mapping[int, int]], unit: int = 60) -> M
     span = next((span for span in _SPANS if span >= least), ceil(least / _SPANS[-1]) * _SPANS[-1])
     first = min(moments) // span
     bars: list[Counter[str]] = [Counter() for _ in range(max(max(moments) // span - first + 1, 12))]
-    kinds = [kind for kind in DECISION_KINDS if series.get(kind)]
+    kinds: list[str] = [kind for kind in DECISION_KINDS if series.get(kind)]
     for kind in kinds:
         for number, count in series[kind].items():
             bars[number * unit // span - first][kind] += count
 
-    tick = _round_up(max(bar.total() for bar in bars) / 4)
-    scale, width = (_HEIGHT - _TOP - _BOTTOM) / (4 * tick), (_WIDTH - _LEFT - _RIGHT) / len(bars)
+    tallest = max(max(bar.total() for bar in bars), 1)
+    tick = _round_up(tallest / 5)
+    top = ceil(tallest / tick) * tick
+    scale, width = (_HEIGHT - _TOP - _BOTTOM) / top, (_WIDTH - _LEFT - _RIGHT) / len(bars)
     floor = _HEIGHT - _BOTTOM
     parts = []
-    for level in range(0, 5 * tick, tick):
+    for level in range(0, top + 1, tick):
         y = floor - level * scale
         parts.append(f'<line x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y:.1f}" y2="{y:.1f}"/>')
         parts.append(f'<text x="{_LEFT - 8}" y="{y + 4:.1f}" text-anchor="end">{level:,}</text>')
@@ -58,4 +60,4 @@ def failures_chart(series: Mapping[str, Mapping[int, int]], unit: int = 60) -> M
 
 
 def _round_up(least: float) -> int:
-    return next(step for power in range(20) for each in (1, 2, 3, 5) if (step := each * int(10**power)) >= least)
+    return next(step for power in range(20) for each in (1, 2, 5) if (step := each * int(10**power)) >= least)

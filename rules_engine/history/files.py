@@ -14,6 +14,7 @@ from rules_engine.history.json_stream import Unreadable, records
 from rules_engine.queues.reading import read_document
 
 Complain = Callable[[str], None]
+_HOPELESS = 10_000
 _BUFFER = 256 * 1024
 
 
@@ -53,6 +54,7 @@ def file_events(
     To go on from part way through a plain file, give the `offset` and the `line`s before it.
     """
     name = "stdin" if path == "-" else path
+    readable, unreadable = offset > 0, 0
     try:
         with ExitStack() as closing:
             source = sys.stdin.buffer if path == "-" else closing.enter_context(open(path, "rb"))
@@ -70,7 +72,14 @@ def file_events(
                     event = read_hit(document)
                 except BadEvent as error:
                     complain(f"{name}: line {line}{f', item {item}' if item else ''}: {error}")
+                    unreadable += 1
+                    if unreadable == _HOPELESS and not readable:
+                        complain(
+                            f"{name}: none of its first {_HOPELESS:,} records is an event, so the rest is not read"
+                        )
+                        return
                 else:
+                    readable = True
                     if event is not None:
                         yield event
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -12,6 +12,7 @@ from rules_engine.queues.reading import MOST_MESSAGE_BYTES, parse_json
 
 LONG_LINE = 1024 * 1024  # a longer line is read a piece at a time
 _CHUNK = 64 * 1024
+_DEEPEST_RESPONSE = 3
 _TOO_LARGE = f"is over the limit of {MOST_MESSAGE_BYTES:,} bytes for one event"
 _decode = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[\s,\ufeff]*")
@@ -66,6 +67,7 @@ class _Scanner:
         self._at = self._counted = 0
         self._line = line
         self._items = 0
+        self._parsed = 0  # characters of values
 
     def line(self) -> int:
         self._line += self._text.count("\n", self._counted, self._at)
@@ -77,9 +79,9 @@ class _Scanner:
             line, self._items = self.line(), 0
             try:
                 if self._text[self._at] == "[":
-                    yield from self._array()
+                    yield from self._array(depth=0)
                 elif self._text[self._at] == "{":
-                    yield from self._item(in_array=False)
+                    yield from self._item(depth=0)
                 else:
                     yield line, 0, Unreadable("is not a JSON object")
                     self._skip_to(_LINE_END)
@@ -88,19 +90,21 @@ class _Scanner:
                 if self._text[max(self._at - 1, 0) : self._at] not in ("", "\n"):
                     self._skip_to(_NEXT_VALUE)
 
-    def _array(self) -> Iterator[Record]:
+    def _array(self, depth: int) -> Iterator[Record]:
         self._at += 1
         while (char := self._peek()) != "]":
             if not char:
                 raise _Broken("the file ends inside an array", self._at)
-            yield from self._item(in_array=True)
+            yield from self._item(depth + 1)
         self._at += 1
 
-    def _item(self, *, in_array: bool) -> Iterator[Record]:
+    def _item(self, depth: int) -> Iterator[Record]:
+        """`depth` counts the arrays around it."""
+        in_array = depth > 0
         if len(self._text) - self._at < 100 and not self._text.endswith(("}\n", "}\r\n")):
             self._more()
-        if _RESPONSE.match(self._text, self._at):
-            yield from self._response()
+        if depth < _DEEPEST_RESPONSE and _RESPONSE.match(self._text, self._at):
+            yield from self._response(depth)
             return
         self._items += in_array
         line, item = self.line(), self._items if in_array else 0
@@ -117,25 +121,31 @@ class _Scanner:
         else:
             yield line, item, value
 
-    def _response(self) -> Iterator[Record]:
+    def _response(self, depth: int) -> Iterator[Record]:
         """Walks the members, so that the hits need not fit in memory together."""
         line = self.line()
         members: dict[str, Any] = {}
-        had_hits = False
+        had_hits, start, problem = False, self._parsed, None
         for key in self._keys():
             if key == "hits" and self._peek() == "{" and "event" not in members:
                 for inner in self._keys():
                     if inner == "hits" and self._peek() == "[":
                         had_hits = True
-                        yield from self._array()
+                        yield from self._array(depth)
                     else:
                         self._value()
             elif key == "responses" and self._peek() == "[" and "event" not in members and "took" in members:
                 had_hits = True
-                yield from self._array()
+                yield from self._array(depth)
             else:
-                members[key] = self._value()
-        yield from _shortfall(line, members) if had_hits else [(line, 0, members)]
+                value = self._value()
+                if isinstance(value, Unreadable):
+                    problem = value
+                elif key in ("timed_out", "_shards") or self._parsed - start <= MOST_MESSAGE_BYTES:
+                    members[key] = value
+                else:
+                    problem = Unreadable(_TOO_LARGE)
+        yield from _shortfall(line, members) if had_hits else [(line, 0, problem or members)]
 
     def _keys(self) -> Iterator[str]:
         self._at += 1
@@ -168,6 +178,7 @@ class _Scanner:
                 if not (isinstance(value, int | float) and end > len(self._text) - 3 and self._more()):
                     break
         source, self._at = self._text[self._at : end], end
+        self._parsed += len(source)
         try:
             return value if len(source.encode()) <= MOST_MESSAGE_BYTES else Unreadable(_TOO_LARGE)
         except UnicodeEncodeError:

@@ -92,6 +92,7 @@ def read(content):
         (b'{"event": "job-failed", "job_id": "caf\xe9", "attempt": 1}', "not UTF-8"),
         (b'{"_index": "job_failed", "_id": "x"}', "no `_source`"),
         (b'{"a":' * 100_000, "nested too deeply"),
+        (b'{"took":1,"responses":[' * 10_000, "nested too deeply"),
         (b'{"a": ' + b"9" * 10_000 + b"}", "not valid JSON"),
         (json.dumps(response([], timed_out=True)).encode(), "timed out"),
         (json.dumps(response([], _shards={"failed": 1})).encode(), "failed on some shards"),
@@ -122,6 +123,11 @@ def test_a_file_that_is_cut_short_keeps_what_came_before():
     assert (len(ids), status, "ends inside an array" in errors) == (2000, 1, True)
     ids, errors, status = read(gzip.compress(lines(*many).encode())[:-200])
     assert (len(ids) > 1500, status, "gzip data is damaged" in errors) == (True, 1, True)
+
+
+def test_the_wrong_kind_of_file_is_given_up_on():
+    _, errors, status = read("id,error\n" * 50_000)
+    assert (status, "10,001 of the history's records could not be read" in errors) == (1, True)
 
 
 def test_utf_16_is_refused_once_by_name():
@@ -216,5 +222,5 @@ def test_rubbish_never_hides_the_lines_after_it(pieces, size):
     first = rubbish.count(b"\n") + 2
     kept, expected = [(line, value) for line, _, value in found if value in good], list(enumerate(good, first))
     # A search response that is cut at a colon takes the next line for its value, and says so.
-    swallowed = rubbish.rstrip(b", \t\r\n").endswith(b":") and any("skipped" in str(value) for _, _, value in found)
+    swallowed = rubbish.rstrip(b", \t\r\n\xef\xbb\xbf").endswith(b":") and any("skipped" in str(value) for _, _, value in found)
     assert kept == expected or (swallowed and kept == expected[1:])
