@@ -13,7 +13,7 @@ from rules_engine.events import Event
 from rules_engine.ledger import Ledger, Transaction
 from rules_engine.ledger.holds import in_maintenance
 from rules_engine.ledger.jobs import changing
-from rules_engine.ledger.rejects import Reject, keep_rejects
+from rules_engine.ledger.rejects import Reject, forget_if_accepted, keep_rejects, redriven_reject
 from rules_engine.policy import claims
 from rules_engine.policy.priority import Priorities
 from rules_engine.policy.reports import report
@@ -79,6 +79,15 @@ class Engine:
         if rejects:
             self.ledger.write(lambda tx: keep_rejects(tx, rejects))
             log.warning("rejected", count=len(rejects), reason=rejects[0].reason)
+
+    def retake_reject(self) -> bool:
+        """Read again one rejected message that a person has redriven. False if there is none."""
+        with self.ledger.read() as tx:
+            found = redriven_reject(tx)
+        if found:
+            self.take([found[1]])
+            self.ledger.write(lambda tx: forget_if_accepted(tx, found[0]))
+        return found is not None
 
     def report(self, events: Sequence[Event], *, from_worker: bool = False) -> list[Decision]:
         """Apply events in order, in one transaction, and return the decisions on the failures among them."""

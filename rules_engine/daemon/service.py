@@ -75,6 +75,7 @@ class Daemon:
         self._add(Loop("intake", self.intake.work, 0, self.intake.close))
         self.add_loop("leases", self._keep_time, every=min(1.0, settings.lease / 8))
         self.add_loop("rules", self.reloader.work, every=0.5)
+        self.add_loop("rejects", lambda: 0 if self.engine.retake_reject() else None, every=1)
         self.add_loop("pruning", self._prune, every=min(3600.0, settings.keep))
         direct = {adapter.name for adapter in ADAPTERS.values() if not adapter.has_own_sender}
         self._add_dispatcher("dispatch", DirectSender(self.broker.publisher()), direct.__contains__)

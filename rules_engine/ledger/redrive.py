@@ -6,15 +6,18 @@ last attempt was itself a redrive is not chosen again. So an interrupted or doub
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
 
 from rules_engine.causes import signature
+from rules_engine.errors import BadEvent
 from rules_engine.events import Event
 from rules_engine.ledger.database import Ledger, Transaction, storable
 from rules_engine.ledger.jobs import changing, read_job
 from rules_engine.ledger.records import messages, read_detail, record_id
+from rules_engine.ledger.rejects import rejected_message
 from rules_engine.policy import actions
 from rules_engine.policy.job import Job
 from rules_engine.queues.reading import read_event
@@ -79,6 +82,23 @@ def redrive(ledger: Ledger, jobs: Sequence[tuple[str, int]], *, rate: float, aut
         return count
 
     return sum(ledger.write(partial(work, jobs[start : start + _PAGE])) for start in range(0, len(jobs), _PAGE))
+
+
+def readable_rejects(ledger: Ledger) -> tuple[list[int], int]:
+    """The rejected messages that this release can read, and how many it still cannot."""
+    with ledger.read() as tx:
+        kept = [reject_id for (reject_id,) in tx.rows("SELECT id FROM rejects ORDER BY id")]
+        readable = []
+        for reject_id in kept:
+            with suppress(BadEvent):
+                read_event(rejected_message(tx, reject_id) or b"")
+                readable.append(reject_id)
+    return readable, len(kept) - len(readable)
+
+
+def redrive_rejects(ledger: Ledger, ids: Collection[int]) -> None:
+    """The daemon takes them as if they had just arrived, so its rules decide."""
+    ledger.write(lambda tx: tx.rows_in("UPDATE rejects SET redriven_at = ? WHERE id IN ({keys})", ids, tx.now))
 
 
 def _selected(ledger: Ledger, selection: Selection) -> Iterator[Job]:

@@ -30,7 +30,7 @@ def keep_rejects(tx: Transaction, rejects: Sequence[Reject]) -> None:
         for reject in rejects
         for digest in [blake2b(reject.message, digest_size=16).digest()]
     }
-    then = "ON CONFLICT (digest) DO UPDATE SET reason = excluded.reason"
+    then = "ON CONFLICT (digest) DO UPDATE SET reason = excluded.reason, redriven_at = NULL"
     tx.insert("rejects (digest, at, reason, job_id, message)", sorted(rows.values()), then)
     tallies = Tallies()
     for _ in rejects:
@@ -48,3 +48,14 @@ def kept_rejects(tx: Transaction, limit: int, job_id: str | None = None) -> list
 def rejected_message(tx: Transaction, reject_id: int) -> bytes | None:
     message: bytes | None = tx.value("SELECT message FROM rejects WHERE id = ?", reject_id)
     return message
+
+
+def redriven_reject(tx: Transaction) -> tuple[int, bytes] | None:
+    """One that a person has asked the daemon to read again."""
+    rows = tx.rows("SELECT id, message FROM rejects WHERE redriven_at IS NOT NULL ORDER BY id LIMIT 1")
+    return rows[0] if rows else None
+
+
+def forget_if_accepted(tx: Transaction, reject_id: int) -> None:
+    """Being rejected again clears the mark, so one that still has it is now among the records."""
+    tx.rows("DELETE FROM rejects WHERE id = ? AND redriven_at IS NOT NULL", reject_id)

@@ -54,6 +54,13 @@ def report(step: Step, event: Event, match: Match, priorities: Priorities) -> De
     return decision
 
 
+def deciding_rule(matched: Sequence[Rule]) -> Rule | None:
+    for rule in matched:
+        if not rule.shadow:
+            return rule
+    return None
+
+
 def note_conflict(step: Step, event: Event) -> Decision:
     """Keep the message and raise an alert; the job that we know is left alone."""
     assert event.payload_digest is not None
@@ -145,7 +152,7 @@ def _failed(step: Step, event: Event, rules: Sequence[Rule], priorities: Priorit
         step.learn(event, record)
         return decision
     release_claim(job)
-    return _judge(step, event, next((rule for rule in rules if not rule.shadow), None), priorities)
+    return _judge(step, event, deciding_rule(rules), priorities)
 
 
 def _is_over(job: Job) -> bool:

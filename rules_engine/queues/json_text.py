@@ -2,7 +2,7 @@
 
 import json
 import re
-from hashlib import blake2b
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -14,7 +14,10 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _sorted = msgspec.json.Encoder(order="sorted").encode
 _lenient = json.JSONDecoder()
 _NEXT_TOKEN = re.compile(r"[^\s:,]")
-_ZERO_FRACTION = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?<=\d)(\.0)(?=[,\]}]|$)')
+_ZERO_FRACTION = re.compile(rb"\.0(?:[,\]}]|$)")
+_with_whole_floats_as_ints = msgspec.json.Decoder(
+    float_hook=lambda text: int(text[:-2]) if text.endswith(".0") else float(text)
+).decode
 
 
 def parse_json(message: bytes) -> Any:
@@ -62,10 +65,10 @@ def digest(value: Any) -> bytes:
     """The same for equal values, whichever language wrote them: key order and `1.0` for `1` do not count."""
     try:
         text = _sorted(value)
+        if _ZERO_FRACTION.search(text):
+            text = msgspec.json.encode(_with_whole_floats_as_ints(text))
     except UnicodeEncodeError:
         text = json.dumps(value, sort_keys=True).encode()
     except RecursionError:
         raise BadEvent("nested too deeply") from None
-    if b".0," in text or b".0}" in text or b".0]" in text or text.endswith(b".0"):
-        text = _ZERO_FRACTION.sub(lambda found: b"" if found[1] else found[0], text)
-    return blake2b(text, digest_size=12).digest()
+    return sha256(text).digest()[:12]

@@ -78,8 +78,10 @@ CREATE TABLE rejects (
     at DOUBLE PRECISION NOT NULL,
     reason TEXT NOT NULL,
     job_id TEXT,
+    redriven_at DOUBLE PRECISION,  -- set until a daemon has read it again
     message BYTEA NOT NULL
 );
+CREATE INDEX rejects_redriven ON rejects (id) WHERE redriven_at IS NOT NULL;
 CREATE INDEX rejects_by_job ON rejects (job_id) WHERE job_id IS NOT NULL;
 
 -- Hourly counts, so that summaries never read the records.

@@ -1,0 +1,53 @@
+"""A ledger of 1,000,000 jobs, each with a retry pending."""
+
+import itertools
+
+import msgspec
+
+from benchmarks import inputs
+from benchmarks.figures import command_time, ratio, seconds, timed
+from benchmarks.throughput import plain_rate
+from rules_engine.daemon.engine import Engine
+from rules_engine.ledger import open_ledger
+from rules_engine.ledger.holds import pause
+from rules_engine.policy.priority import Priorities
+from rules_engine.rules.loading import build_rules
+from tests.support import services
+from tests.support.daemon import Daemon
+
+JOBS = 1_000_000
+
+
+def fill(url, seed):
+    """Through the engine itself. The retries are all due, and held by a pause. Returns one job's id."""
+    with open_ledger(url, create=True) as ledger:
+        pause(ledger, "queue", "backlog", author="benchmark", reason="", seconds=None)
+        engine = Engine(ledger, build_rules({"rules": inputs.retry_everything()}), Priorities())
+        events = inputs.plain_events(JOBS, seed, "backlog", small=True)
+        while batch := list(itertools.islice(events, 20_000)):
+            engine.take(batch)
+            job_id = msgspec.json.decode(batch[0])["job_id"]
+    return job_id
+
+
+def big_ledger(seed, folder):
+    url = f"sqlite:///{folder / 'big.db'}"
+    job_id = fill(url, seed)
+    with services.rabbitmq() as rabbitmq:
+        rates = [(plain_rate(rabbitmq, seed), plain_rate(rabbitmq, seed, url)) for _ in range(2)]
+    empty, full = map(sum, zip(*rates, strict=True))
+    yield ratio("Daemon on 1,000,000 jobs with retries pending", full / 2, empty / 2, "empty ledger", 0.7, 0.9)
+    for name, *arguments in [("status",), ("why", job_id), ("failures",), ("pause", "--rule", "the rest")]:
+        took = command_time(name, *arguments, "--ledger", url, statuses=(0, 1))
+        yield seconds(f"`{name}` on that ledger", took, 1)
+    with services.empty_redis() as redis, Daemon(folder, redis, ledger_url=url) as daemon:
+
+        def get(path):
+            status = daemon.get(path)[0]
+            assert status == 200, f"{path} answered {status}"
+
+        for path in CONSOLE_PAGES:
+            yield seconds(f"GET {path} on that ledger", timed(get, path.replace("ID", job_id)), 1)
+
+
+CONSOLE_PAGES = ["/metrics", "/console/"]

@@ -1,0 +1,156 @@
+"""Leases and the claim, on both ledgers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rules_engine.daemon.engine import InMaintenance
+from rules_engine.ledger.engines import Pulse, beat
+from rules_engine.ledger.holds import pause
+from rules_engine.policy.actions import NotAllowed, call_off, resolve
+from tests.support.rig import LEASE, rule
+
+
+def test_heartbeats_renew_the_lease_and_silence_retries_from_the_checkpoint(rig):
+    rig.call("start", "a", payload={"n": 1}, priority=3)
+    for done in range(3):
+        rig.wait(LEASE - 1)
+        assert rig.call("heartbeat", "a", checkpoint={"done": done}).granted
+    assert rig.send() == []
+    rig.wait(LEASE)
+    (retry,) = rig.send()
+    assert (retry["attempt"], retry["priority"], retry["payload"]) == (2, 4, {"n": 1})
+    assert retry["checkpoint"] == {"done": 2}
+    assert rig.call("start", "b", 2).checkpoint == b'{"done":2}'
+
+
+def test_rules_see_the_payload_of_a_job_whose_lease_expired(rigs):
+    rig = rigs(rule() | {"when": {"field": "$.payload.tier", "equals": "gold"}})
+    for tier in ("gold", "tin"):
+        rig.call("start", "a", job_id=tier, payload={"tier": tier})
+    rig.wait(LEASE)
+    assert [retry["job_id"] for retry in rig.send()] == ["gold"]
+
+
+def test_a_zombie_that_finishes_first_publishes_and_cancels_the_retry(rig):
+    rig.call("start", "a")
+    rig.wait(LEASE)
+    assert rig.call("heartbeat", "a").granted
+    assert [rig.call("claim", "a").token for _ in range(2)] == [1, 1]
+    assert rig.send() == []
+    assert not rig.call("start", "b", 2).granted
+
+
+def test_a_refused_zombie_cannot_complete_the_job(rig):
+    rig.call("start", "a")
+    rig.wait(LEASE)
+    rig.call("start", "b", 2)
+    rig.call("claim", "b", 2)
+    assert not rig.call("claim", "a").granted
+    for execution in ("a", None):
+        rig.complete(1, execution)
+        assert rig.story().state == "publishing"
+    rig.complete(2, "b")
+    assert rig.story().published_by == "b"
+    assert [line.execution for line in rig.story().timeline if line.kind == "refused"] == ["a"]
+
+
+def test_a_second_delivery_is_skipped_and_then_owed_whatever_the_rules_say(rigs):
+    rig = rigs(rule(on=["job-failed"]))
+    assert [rig.call("start", each).granted for each in "aba"] == [True, False, True]
+    rig.wait(LEASE)
+    assert [retry["attempt"] for retry in rig.send()] == [2]
+
+
+def test_with_no_rule_for_offline_jobs_the_brokers_redelivery_may_run(rigs):
+    rig = rigs(rule(on=["job-failed"]))
+    rig.call("start", "a")
+    rig.wait(LEASE)
+    assert rig.story().state == "unmatched"
+    assert rig.call("start", "b").granted
+    rig.wait(LEASE)
+    assert rig.story().state == "unmatched"
+
+
+def test_a_silent_holder_leaves_the_job_uncertain_until_its_late_report(rig):
+    rig.call("start", "a")
+    rig.call("claim", "a")
+    rig.wait(LEASE)
+    assert (rig.story().state, rig.send(), rig.status().alerts[0].kind) == ("uncertain", [], "uncertain")
+    assert not rig.call("claim", "b", 2).granted
+    rig.complete(1, "a")
+    assert rig.story().state == "completed"
+
+
+def test_an_idempotent_claim_is_released_and_the_retry_follows_the_highest_attempt(rig):
+    rig.call("start", "a")
+    rig.wait(LEASE)
+    rig.call("claim", "a", idempotent=True)
+    assert rig.fail(execution="a").decision == "retry"
+    assert [retry["attempt"] for retry in rig.send()] == [3]
+    assert not rig.call("claim", "a").granted
+    assert rig.call("claim", "c", 3).token == 2
+
+
+def test_a_repeat_of_the_offline_report_does_not_unseat_the_holder(rig):
+    rig.fail(kind="job-offline")
+    rig.call("claim", "a", idempotent=True)
+    assert rig.fail(kind="job-offline").decision == "duplicate"
+    assert rig.story().state == "publishing"
+
+
+@pytest.mark.parametrize("completed", [True, False])
+def test_a_person_resolves_an_uncertain_job(rig, completed):
+    rig.call("start", "a")
+    rig.call("claim", "a")
+    with pytest.raises(NotAllowed, match="is publishing"):
+        rig.act(resolve, completed=completed)
+    rig.fail(execution="a")
+    rig.act(resolve, completed=completed)
+    assert len(rig.send()) == (0 if completed else 1)
+    assert rig.call("claim", "b", 1 if completed else 2).token == (None if completed else 2)
+    assert [line.author for line in rig.story().timeline if line.kind == "resolved"] == ["ops"]
+
+
+def test_cancel_drops_the_retry_and_refuses_later_claims(rig):
+    rig.call("start", "a")
+    rig.wait(LEASE)
+    rig.act(call_off, "cancelled")
+    assert rig.send() == []
+    assert not any(rig.call(name, "b", n).granted for name in ("start", "heartbeat", "claim") for n in (1, 2, 3))
+
+
+def test_a_rerun_of_a_completed_job_may_publish_but_its_old_zombies_may_not(rig):
+    rig.call("claim", "a")
+    rig.complete(1, "a")
+    assert rig.call("start", "rerun", 2).granted
+    rig.complete(1, "a")
+    assert not rig.call("claim", "zombie", 1).granted
+    assert rig.call("claim", "rerun", 2).token == 2
+
+
+def test_a_gap_a_deaf_engine_or_maintenance_restarts_the_count_of_time_heard(rig):
+    def heard_after(seconds, listening=True):
+        rig.clock.advance(seconds)
+        pulse = Pulse(id="e", host="h", started_at=0, events_queue="q", listening=listening)
+        return rig.ledger.write(lambda tx: beat(tx, pulse, longest_gap=3))
+
+    assert [heard_after(each) for each in (1, 1, 2, 60, 1)] == [0, 1, 3, 0, 1]
+    assert [heard_after(2, False), heard_after(2)] == [None, 0]
+    pause(rig.ledger, "maintenance", author="ops", reason="", seconds=4)
+    with pytest.raises(InMaintenance):
+        rig.call("start", "a")
+    assert [heard_after(2), heard_after(2)] == [None, 0]
+
+
+def test_1000_races_of_8_executions_each_grant_one_claim(rigs):
+    replicas = [rigs(), rigs()]
+
+    def claim(number):
+        job, runner = divmod(number, 8)
+        replica = replicas[runner % 2 if replicas[0].ledger.shared else 0]
+        return replica.call("claim", f"runner-{runner}", 1 + runner // 4, job_id=f"job-{job}").granted
+
+    with ThreadPoolExecutor(8) as pool:
+        granted = list(pool.map(claim, range(8000)))
+    assert [sum(granted[start : start + 8]) for start in range(0, 8000, 8)] == [1] * 1000
