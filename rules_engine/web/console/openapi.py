@@ -1,0 +1,42 @@
+"""The HTTP API's page, made from the same document that /openapi.json serves."""
+
+from typing import Any, NamedTuple
+
+from rules_engine.web.console.visit import Page, Visit
+
+
+class Field(NamedTuple):
+    name: str
+    type: str
+    required: bool
+    description: str
+
+
+def api_page(visit: Visit) -> Page:
+    document = visit.daemon.app.openapi()
+    calls = [
+        (method.upper(), path, call, _fields(call))
+        for path, methods in document["paths"].items()
+        for method, call in methods.items()
+    ]
+    return Page("api", {"document": document, "calls": sorted(calls, key=lambda call: call[0] != "POST")})
+
+
+def _fields(call: dict[str, Any]) -> list[Field]:
+    if "requestBody" not in call:
+        return []
+    schema = call["requestBody"]["content"]["application/json"]["schema"]
+    schema = schema.get("anyOf", [schema])[0]  # one event, where a list of them will also do
+    return [
+        Field(name, _type(each), name in schema["required"], each.get("description", ""))
+        for name, each in schema["properties"].items()
+    ]
+
+
+def _type(schema: dict[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(_type(each) for each in schema["anyOf"] if each.get("type") != "null")
+    if "enum" in schema:
+        return " or ".join(f'"{value}"' for value in schema["enum"])
+    limits = [f"{words} {schema[key]:,.0f}" for key, words in (("minimum", "from"), ("maximum", "to")) if key in schema]
+    return " ".join([schema.get("type", "any JSON"), *limits])

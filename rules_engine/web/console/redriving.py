@@ -1,0 +1,105 @@
+"""Redrive: a preview that is quick on any ledger, and a form that carries exactly the set it showed."""
+
+import base64
+import math
+import time
+from collections import Counter
+
+import msgspec
+
+from rules_engine.errors import RulesEngineError
+from rules_engine.history.recorded import ledger_cause
+from rules_engine.ledger import Ledger
+from rules_engine.ledger.redrive import DEFAULT_RATE, DEFAULT_STATES, Preview, Selection, preview, redrive
+from rules_engine.policy.actions import REDRIVABLE
+from rules_engine.times import format_duration, parse_duration, parse_rate
+from rules_engine.web.console.visit import Done, Page, Visit, link
+
+MOST_JOBS = 2000
+TIME_TO_LOOK = 0.4
+_SLICE = 250  # jobs of each state, between looks at the clock
+_MOST_PACKED = 900_000  # a form may have 1 MB
+_SURE_TO_FIT = 500  # jobs, even with the longest ids
+_FILTERS = ("state", "cause", "rule", "queue", "type", "within", "again", "id")
+
+
+def redrive_page(visit: Visit) -> Page:
+    filters = {name: visit.get(name) for name in _FILTERS}
+    values: dict[str, object] = {"filters": filters, "states": REDRIVABLE, "chosen": None}
+    if not visit.fields:
+        return Page("redrive", values)
+    selection, cause = _selection(visit), None
+    if filters["cause"].strip():
+        cause = ledger_cause(visit.ledger, filters["cause"])
+        selection.signatures = set(cause.signatures)
+        selection.since = max(selection.since or 0, cause.first_seen or 0)
+    for most in (MOST_JOBS, _SURE_TO_FIT):
+        chosen, rest_from = first_part(visit.ledger, selection, most)
+        if len(packed := base64.urlsafe_b64encode(msgspec.msgpack.encode(chosen.jobs)).decode()) <= _MOST_PACKED:
+            break
+    rest = None if rest_from is None else link("redrive", **filters, start=rest_from)
+    values |= {"chosen": chosen, "cause": cause, "packed": packed, "rest": rest, "rest_from": rest_from}
+    return Page("redrive", values | {"rate": f"{DEFAULT_RATE:g}/s"})
+
+
+def _selection(visit: Visit) -> Selection:
+    state, job_id, within = visit.get("state"), visit.get("id"), visit.parsed("within", parse_duration)
+    if state and state not in REDRIVABLE:
+        raise RulesEngineError(f"only jobs that are {', '.join(REDRIVABLE)} can be redriven")
+    return Selection(
+        states=[state] if state else REDRIVABLE if job_id else DEFAULT_STATES,
+        rule=visit.parsed("rule", str),
+        queue=visit.parsed("queue", str),
+        type=visit.parsed("type", str),
+        job_ids=[job_id] if job_id else None,
+        since=max(0 if within is None else time.time() - within, visit.parsed("start", float) or 0.0),
+        again=bool(visit.get("again")),
+    )
+
+
+def first_part(ledger: Ledger, selection: Selection, most: int) -> tuple[Preview, float | None]:
+    """The oldest of the selected jobs, and the time from which others may follow. None if that is all of them."""
+    if selection.job_ids:
+        return preview(ledger, selection), None
+    found, since = Preview(), selection.since or 0.0
+    stop_at = time.monotonic() + TIME_TO_LOOK
+    while True:
+        until = _end_of_slice(ledger, selection, since)
+        part = preview(
+            ledger, msgspec.structs.replace(selection, since=since, until=until), most=most - len(found.jobs)
+        )
+        found.jobs += part.jobs
+        for name in ("by_state", "by_queue", "left_out"):
+            setattr(found, name, Counter(getattr(found, name)) + Counter(getattr(part, name)))
+        if len(found.jobs) == most:
+            return found, since  # The slice may hold more. Those that get redriven are not chosen again.
+        if until is None:
+            return found, None
+        since = math.nextafter(until, math.inf)
+        if time.monotonic() > stop_at:
+            return found, since
+
+
+def _end_of_slice(ledger: Ledger, selection: Selection, since: float) -> float | None:
+    query = "SELECT touched_at FROM jobs WHERE state = ? AND touched_at >= ? ORDER BY touched_at LIMIT 1 OFFSET ?"
+    with ledger.read() as tx:
+        ends: list[float] = [end for state in selection.states for (end,) in tx.rows(query, state, since, _SLICE)]
+    return min(ends, default=None)
+
+
+def redrive_previewed(visit: Visit) -> Done:
+    try:
+        jobs = msgspec.msgpack.decode(base64.urlsafe_b64decode(visit.get("jobs")), type=list[tuple[str, int]])
+    except ValueError:
+        raise RulesEngineError("the form holds no set of jobs; preview them again") from None
+    if len(jobs) > MOST_JOBS or any("\0" in job_id for job_id, _ in jobs):
+        raise RulesEngineError("that is not a set from a preview; preview the jobs again")
+    rate = visit.parsed("rate", parse_rate) or DEFAULT_RATE
+    count = redrive(visit.ledger, jobs, rate=rate, author=visit.author, reason=visit.reason)
+    notice = f"Redriven: {count:,}" + (f", over about {format_duration(count / rate)}." if count > 1 else ".")
+    if count < len(jobs):
+        notice += f" The other {len(jobs) - count:,} had moved on since the preview."
+    filters = {name: visit.get(name) for name in _FILTERS}
+    if visit.get("start"):
+        return Done(notice, link("redrive", **filters, start=visit.get("start")))
+    return Done(notice, link("job", id=filters["id"]) if filters["id"] else link())

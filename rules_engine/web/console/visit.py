@@ -1,0 +1,64 @@
+"""What a page or an action is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+from rules_engine.errors import RulesEngineError
+from rules_engine.ledger import Ledger
+from rules_engine.web.guard import CONSOLE
+
+if TYPE_CHECKING:
+    from rules_engine.daemon.service import Daemon
+
+T = TypeVar("T")
+
+MOST_REASON_CHARACTERS = 500
+
+
+class Page(NamedTuple):
+    template: str
+    values: dict[str, Any]
+    status: int = 200
+
+
+class Done(NamedTuple):
+    notice: str
+    then: str  # the address to go to
+
+
+@dataclass
+class Visit:
+    daemon: Daemon
+    author: str
+    fields: dict[str, str]  # of the address and the form together
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.daemon.ledger
+
+    @property
+    def reason(self) -> str:
+        reason = self.get("reason").strip()
+        if len(reason) > MOST_REASON_CHARACTERS:
+            raise RulesEngineError(f"a reason may have {MOST_REASON_CHARACTERS} characters")
+        return reason
+
+    def get(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
+        """None if the field is blank."""
+        try:
+            return parse(text) if (text := self.get(name).strip()) else None
+        except ValueError as error:
+            raise RulesEngineError(f"{name}: {error}") from None
+
+
+def link(page: str = "", /, **fields: object) -> str:
+    """Ids and names travel in the query, where slashes, dots and line breaks all survive."""
+    query = urlencode({name: value for name, value in fields.items() if value not in (None, "")})
+    return f"{CONSOLE}/{page}" + (f"?{query}" if query else "")
