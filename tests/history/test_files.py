@@ -222,5 +222,7 @@ def test_rubbish_never_hides_the_lines_after_it(pieces, size):
     first = rubbish.count(b"\n") + 2
     kept, expected = [(line, value) for line, _, value in found if value in good], list(enumerate(good, first))
     # A search response that is cut at a colon takes the next line for its value, and says so.
-    swallowed = rubbish.rstrip(b", \t\r\n\xef\xbb\xbf").endswith(b":") and any("skipped" in str(value) for _, _, value in found)
+    swallowed = rubbish.rstrip(b", \t\r\n\xef\xbb\xbf").endswith(b":") and any(
+        "skipped" in str(value) for _, _, value in found
+    )
     assert kept == expected or (swallowed and kept == expected[1:])
