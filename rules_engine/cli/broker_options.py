@@ -19,13 +19,16 @@ def _steps(ctx: click.Context, param: click.Parameter, text: str) -> tuple[int, 
     return tuple(sorted(set(map(int, parts))))
 
 
+priority_steps_option = click.option(
+    "--priority-steps", default="0,3,6,9", show_default=True, callback=_steps, help="The workers', on Redis."
+)
+
+
 def broker_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--broker", metavar="URL", required=True, help="amqp(s)://... or redis(s)://...")
     @click.option("--events-queue", default="rules-engine.events", show_default=True, help="Where workers report.")
     @max_priority_option
-    @click.option(
-        "--priority-steps", default="0,3,6,9", show_default=True, callback=_steps, help="The workers', on Redis."
-    )
+    @priority_steps_option
     @click.option("--redis-prefix", default="", help="The workers' global_keyprefix, on Redis.")
     @click.option("--broker-ca-cert", type=FILE, help="Trust this CA for the broker.  [default: the system's]")
     @click.option("--broker-cert", type=FILE, help="A client certificate for the broker.")

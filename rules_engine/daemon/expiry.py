@@ -1,8 +1,11 @@
 """What runs out with time: leases, and retries that waited past their use."""
 
+from contextlib import suppress
+
 import msgspec
 
 from rules_engine.daemon.engine import Engine
+from rules_engine.errors import BadEvent
 from rules_engine.events import OFFLINE, Event
 from rules_engine.ledger import Transaction, outbox
 from rules_engine.ledger.jobs import changing, read_job
@@ -10,7 +13,7 @@ from rules_engine.ledger.records import messages, record_id
 from rules_engine.policy.actions import drop_retry
 from rules_engine.policy.job import Job
 from rules_engine.queues import plain
-from rules_engine.queues.json_text import member_text, parse_json
+from rules_engine.queues.reading import ADAPTERS, read_event
 from rules_engine.times import format_duration, format_time
 
 _BATCH = 200
@@ -30,27 +33,26 @@ def expire_leases(engine: Engine) -> bool:
 def _offline(tx: Transaction, number: int, job: Job, lease_time: float) -> Event:
     """The message that a monitor would have sent, so that rules, JSONPaths and replays treat it like any other."""
     assert job.lease
-    payload = None
-    if job.source is not None and job.adapter == plain.ADAPTER.name:
+    members = {
+        "event": OFFLINE,
+        "job_id": job.job_id,
+        "attempt": job.lease.attempt,
+        "execution": job.lease.execution,
+        "worker": job.lease.worker,
+        "queue": job.queue,
+        "priority": job.priority,
+        "type": job.type,
+        "run": job.run,
+        "time": format_time(tx.now),
+        "error": f"no heartbeat for {format_duration(lease_time)}",
+    }
+    event = None
+    if job.source is not None and (silenced := ADAPTERS[job.adapter].silenced):
         key = record_id(number, job.source)
-        payload = member_text(messages(tx, [key])[key], "payload")
-    message = msgspec.json.encode(
-        {
-            "event": OFFLINE,
-            "job_id": job.job_id,
-            "attempt": job.lease.attempt,
-            "execution": job.lease.execution,
-            "worker": job.lease.worker,
-            "queue": job.queue,
-            "priority": job.priority,
-            "type": job.type,
-            "run": job.run,
-            "time": format_time(tx.now),
-            "error": f"no heartbeat for {format_duration(lease_time)}",
-            "payload": payload and msgspec.Raw(payload),
-        }
-    )
-    event = plain.read(parse_json(message), message)
+        # If the payload makes it too large to read, the lease must still expire.
+        with suppress(BadEvent):
+            event = read_event(silenced(messages(tx, [key])[key], members))
+    event = event or plain.read(members, msgspec.json.encode(members))
     event.lease_expired = True
     return event
 

@@ -29,4 +29,6 @@ class Adapter(NamedTuple):
     read: Callable[[dict[str, Any], bytes], Event | None]
     # From an order and the stored message that holds the payload. The same inputs give the same message.
     write: Callable[[Order, bytes | None], Outgoing]
+    # An expired lease in this adapter's own shape, from the stored message and the members of the plain event.
+    silenced: Callable[[bytes, dict[str, Any]], bytes] | None = None
     has_own_sender: bool = False  # its retry is more than one message, so it waits for `Daemon.add_sender`

@@ -118,4 +118,8 @@ def write(order: Order, source: bytes | None) -> Outgoing:
     return Outgoing(routing_key=order.queue, body=msgspec.json.encode(body), priority=order.priority)
 
 
-ADAPTER = Adapter("plain", lambda document: True, read, write)
+def silenced(source: bytes, members: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(members | {"payload": Raw(member_text(source, "payload") or b"null")})
+
+
+ADAPTER = Adapter("plain", lambda document: True, read, write, silenced)

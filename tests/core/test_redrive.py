@@ -1,3 +1,5 @@
+import time
+
 import msgspec
 import pytest
 from click.testing import CliRunner
@@ -12,8 +14,6 @@ from tests.support.rig import event, rule
 @pytest.fixture
 def clock():
     """The commands run on the real clock, so the test's starts there."""
-    import time
-
     return Clock(time.time())
 
 
