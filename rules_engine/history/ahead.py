@@ -87,6 +87,7 @@ def read_ahead(
             ours, theirs = multiprocessing.Pipe(duplex=False)
             pipes.append(cleanup.enter_context(ours))
             with theirs:
+                _widen(theirs)
                 work = (path, rule_sets, range(number, sys.maxsize, readers), theirs, pipes)
                 reader = multiprocessing.get_context("fork").Process(target=_read_pieces, args=work, daemon=True)
                 reader.start()
@@ -100,6 +101,15 @@ def read_ahead(
             if piece.irregular:
                 break
     return offset, lines
+
+
+def _widen(pipe: Connection) -> None:
+    """With room for a whole piece, a reader starts on its next without waiting for its turn."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIECE)
 
 
 def _read_pieces(

@@ -18,26 +18,36 @@ def stylesheet() -> str:
     return (files("rules_engine.history") / "templates" / "style.css").read_text(encoding="utf-8")
 
 
-def render_page(review: Review, *, rules: str, against: str | None, history: str, warnings: list[str]) -> bytes:
+def templates(package: str) -> Environment:
+    """A package's templates. Everything is escaped, counts get commas, and None is left blank."""
     pages = Environment(
-        loader=PackageLoader("rules_engine.history"),
+        loader=PackageLoader(package),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: "" if value is None else f"{value:,}" if isinstance(value, int) else value,
+        auto_reload=False,
+        finalize=lambda value: "" if value is None else f"{value:,}" if type(value) is int else value,
     )
     pages.filters["time"] = lambda moment: "" if moment is None else format_time(moment)
-    page = pages.get_template("dry_run.html").render(
-        review=review,
-        rules=rules,
-        against=against,
-        history=history,
-        warnings=warnings,
-        wording=wording,
-        style=Markup(stylesheet()),
-        chart=failures_chart(review.timeline),
-        causes=group_causes(review.tallies or {}),
-        most_rows=MOST_ROWS,
+    return pages
+
+
+def render_page(review: Review, *, rules: str, against: str | None, history: str, warnings: list[str]) -> bytes:
+    page = (
+        templates("rules_engine.history")
+        .get_template("dry_run.html")
+        .render(
+            review=review,
+            rules=rules,
+            against=against,
+            history=history,
+            warnings=warnings,
+            wording=wording,
+            style=Markup(stylesheet()),
+            chart=failures_chart(review.timeline),
+            causes=group_causes(review.tallies or {}),
+            most_rows=MOST_ROWS,
+        )
     )
     return page.encode(errors="replace")
