@@ -37,8 +37,8 @@ def print_review(review: Review, against: str | None) -> None:
             say(sentence)
     if alerts := review.new.alerts:
         say()
-        keys = ("time", "alert", "window", "run")
-        listed = [[*(line.get(key) for key in keys), wording.alert(line)] for line in alerts]
+        keys = ("time", "alert", "window", "run", "message")
+        listed = [[line[key] for key in keys] for line in alerts]
         _print_first(("Time", "Alert", "Window", "Run", "Details"), listed)
 
 

@@ -28,6 +28,7 @@ class Replay:
     def __init__(self, rules: RuleSet, priorities: Priorities, windows: Path | None = None) -> None:
         self.rules = rules
         self.alerts: list[AlertLine] = []
+        self.latest = 0.0  # of the events' times
         self._priorities = priorities
         self._match = matcher(rules)
         self._jobs = Jobs()
@@ -42,6 +43,8 @@ class Replay:
         """The clock is the event's time, or the last time seen if it has none."""
         if event.time is not None:
             self._now = event.time
+            if event.time > self.latest:
+                self.latest = event.time
         step = Step(self._jobs[event.job_id], self._now)
         if self._windows is None:
             return step, report(step, event, self._match, self._priorities)

@@ -109,9 +109,7 @@ class Review:
     def warnings(self) -> list[str]:
         found = [] if self.events else ["the history holds no events"]
         if self.late:
-            found.append(
-                f"stale only for coming after later events of their jobs: {self.late:,}; --sort orders by time"
-            )
+            found.append(f"stale failures that are out of order: {self.late:,}; --sort orders by time")
         return found
 
     def scorecards(self) -> list[Scorecard]:
@@ -136,9 +134,9 @@ class Review:
                 self.timeline[decision.decision][int(moment) // 60] += 1
 
     def _note_order(self, event: Event, step: Step) -> None:
-        """Counts the failures that are stale, and older than the first report of their job."""
+        """Counts the failures that are stale, and older than what was read before them."""
         began = step.job.began
-        self.late += event.time is not None and (began is None or event.time < began)
+        self.late += event.time is not None and event.time < (self.new.latest if began is None else began)
 
     def _finish(self) -> None:
         self.new.finish()

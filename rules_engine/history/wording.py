@@ -51,7 +51,3 @@ def workers(cause: Cause, shown: int = 3) -> str:
 def decided(cause: Cause) -> str:
     decisions = ", ".join(f"{count:,} {kind}" for kind, count in cause.decisions.items())
     return decisions + (f"; rule {', '.join(list(cause.rules)[:3])}" if cause.rules else "")
-
-
-def alert(line: dict[str, object]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in line.items() if key not in ("alert", "time", "window", "run"))

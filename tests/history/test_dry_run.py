@@ -34,7 +34,13 @@ def test_a_job_is_remembered_between_its_events():
 
 
 @pytest.mark.parametrize(
-    ("options", "priority"), [((), 7), (("--max-priority", "6"), 6), (("--broker", "redis://never-contacted"), 3)]
+    ("options", "priority"),
+    [
+        ((), 7),
+        (("--max-priority", "6"), 6),
+        (("--broker", "redis://"), 3),
+        (("--broker", "redis://", "--priority-steps", "0,5"), 0),
+    ],
 )
 def test_priorities_follow_the_broker(options, priority):
     assert decided(*options, "-", stdin=lines(failed(priority=6)))[0]["priority"] == priority
@@ -77,6 +83,27 @@ def test_the_progress_bar_is_only_for_terminals(tmp_path):
     assert b"100%" in os.read(ours, 10_000)
     os.close(ours)
     assert json.loads(done.stdout)["failures"] == 1
+
+
+def test_window_alerts_appear_in_every_format(tmp_path):
+    window = {
+        "name": "night",
+        "timezone": "UTC",
+        "opens": "07:00",
+        "closes": "09:00",
+        "due": "10:00",
+        "jobs": {"t": []},
+    }
+    (tmp_path / "windows.json").write_text(json.dumps({"windows": [window]}))
+    arguments = ("--windows", tmp_path / "windows.json", "-")
+    history = lines(failed(type="t", error="for good", time=START), completed("other", time=START + 10_000))
+    found = decided(*arguments, stdin=history)
+    assert found[0]["decision"] == "unmatched"
+    assert ("window-missed", "night", "2027-01-15") in [
+        (line["alert"], line["window"], line["run"]) for line in found[1:]
+    ]
+    for output in ("table", "json", "html"):
+        assert "window-missed" in run("dry-run", "--format", output, *arguments, stdin=history).stdout
 
 
 class TestAgainst:

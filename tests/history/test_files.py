@@ -15,7 +15,7 @@ from benchmarks.hysds_failures import documents
 from rules_engine.history import json_stream
 from rules_engine.history.json_stream import Unreadable, records
 from rules_engine.queues.reading import MOST_MESSAGE_BYTES
-from tests.history.stories import START, decided, failed, lines
+from tests.history.stories import START, completed, decided, failed, lines
 from tests.rules.building import run
 
 DOCUMENTS = list(documents(60, seed=3))
@@ -180,6 +180,7 @@ def test_a_file_with_the_newest_first_is_noticed_and_can_be_sorted():
     history = lines(*(failed(attempt=n, time=START + n, payload={"x": 1}) for n in (3, 2, 1)))
     assert "2; --sort orders by time" in run("dry-run", "-", stdin=history).stderr
     assert [line["decision"] for line in decided("--sort", "-", stdin=history)] == ["retry"] * 3
+    assert run("dry-run", "-", stdin=lines(completed(time=START), failed(time=START + 1))).stderr == ""
 
 
 def test_since_and_until_apply_to_files():

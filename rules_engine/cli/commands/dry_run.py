@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from rules_engine.cli.broker_options import priority_steps_option
 from rules_engine.cli.history_options import Reading, history_options
 from rules_engine.cli.options import max_priority_option, rules_option
 from rules_engine.errors import RulesEngineError
@@ -31,6 +32,7 @@ _GENERIC = "generic"
 )
 @max_priority_option
 @click.option("--broker", metavar="URL", help="Bump as on this kind of broker, such as redis://. Never contacted.")
+@priority_steps_option
 @history_options
 def command(
     places: tuple[str, ...],
@@ -41,6 +43,7 @@ def command(
     output: str,
     max_priority: int,
     broker: str | None,
+    priority_steps: tuple[int, ...],
     **options: Any,
 ) -> None:
     """Replay past failures through the rules, sending nothing.
@@ -71,7 +74,7 @@ def command(
         from rules_engine.queues.broker import Broker
 
         try:
-            priorities = Broker(broker, max_priority).priorities
+            priorities = Broker(broker, max_priority, priority_steps).priorities
         except RulesEngineError as error:
             raise click.BadParameter(str(error), param_hint="--broker") from None
     review = Review(
