@@ -1,0 +1,55 @@
+"""The chaos run. docs/chaos.md describes it."""
+
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import click
+
+from tests.chaos.checker import VIOLATIONS
+from tests.chaos.disk import can_mount
+from tests.chaos.faults import KINDS
+from tests.chaos.mutant import MUTATIONS
+from tests.chaos.run import Run
+
+
+def _listed(counts):
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "none"
+
+
+@click.command()
+@click.option("--seed", default=1, show_default=True, help="Fixes the jobs and the faults, but not the timing.")
+@click.option("--jobs", type=click.IntRange(1), default=100_000, show_default=True)
+@click.option("--faults", type=click.IntRange(0), default=200, show_default=True)
+@click.option("--kind", "kinds", type=click.Choice(list(KINDS)), multiple=True, help="Only these.  [default: all]")
+@click.option("--mutation", type=click.Choice(list(MUTATIONS)), help="Break the engine, to see the checker fail.")
+def main(seed, jobs, faults, kinds, mutation):
+    """Run jobs through two daemons under faults, and check what the workers really did. Exits 1 on a violation."""
+    say, kinds, began = partial(click.echo, err=True), list(kinds or KINDS), time.monotonic()
+    if "fill-disk" in kinds and not can_mount():
+        say("Leaving out fill-disk: mounting a tmpfs is not permitted here.")
+        kinds.remove("fill-disk")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the disk is unmounted
+    folder = Path(tempfile.mkdtemp(prefix="rules-engine-chaos-"))
+    say(f"Journals and logs are in {folder}, and stay there if the run fails.")
+    outcome = Run(folder, seed=seed, jobs=jobs, faults=faults, kinds=kinds, mutation=mutation, say=say)()
+
+    click.echo(f"Seed {seed}: {jobs:,} jobs and {outcome.faults.total()} faults in {time.monotonic() - began:.0f} s")
+    click.echo(f"Faults: {_listed(outcome.faults)}")
+    click.echo(f"Journals: {_listed(outcome.journal)}")
+    click.echo(f"Final states: {_listed(outcome.states)}")
+    click.echo(f"Uncertain, and resolved: {_listed(outcome.resolved)}")
+    click.echo(f"Idempotent, and published again under a newer token: {outcome.republished}")
+    for violation in VIOLATIONS:
+        found = outcome.violations.get(violation, [])
+        click.echo(f"{violation}: {len(found):,} {' '.join(found[:5])}".rstrip())
+    if outcome.violations:
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+main()
