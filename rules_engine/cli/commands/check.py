@@ -13,32 +13,40 @@ _MOST_LISTED = 500
 @rules_option
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 def command(paths: tuple[Path, ...], rules: Path | None, strict: bool) -> None:
-    """Check rule files, and run their examples.
+    """Check rule and window files, and run the rules' examples.
 
-    Each PATH is one rule set: a file, a folder, or a HySDS export. Without one, --rules is checked.
+    Each PATH is a window file or one rule set: a file, a folder, or a HySDS export. Without one, --rules is checked.
 
     \b
     Examples:
       rules-engine check my-rules.json
-      rules-engine check --strict rules/
+      rules-engine check --strict rules/ windows.json
     """
     passed = [_check(path, strict) for path in paths or (rules,)]
     if not all(passed):
         raise SystemExit(1)
 
 
-def _check(path: Path | None, strict: bool) -> bool:
+def _examine(path: Path | None) -> tuple[list[object], list[str], list[str]]:
+    """Problems, warnings, and what was counted."""
     from rules_engine.rules.examples import run_examples
-    from rules_engine.rules.loading import RuleError, load_what_is_valid
+    from rules_engine.rules.loading import RuleError, load_what_is_valid, read_rule_file
+    from rules_engine.windows.loading import build_windows, is_windows_document
 
     try:
+        if path and path.is_file() and is_windows_document((read := read_rule_file(path))[0]):
+            windows = build_windows(*read)
+            return [], [], [_count(len(windows), "window"), _count(sum(len(each.jobs) for each in windows), "job")]
         rules, problems = load_what_is_valid(path)
     except RuleError as error:
-        problems, warnings, summary = list(error.problems), [], []
-    else:
-        examples = run_examples(rules)
-        summary = [] if problems else [_count(len(rules.rules), "rule"), _count(examples.count, "example")]
-        problems, warnings = problems + examples.problems, [*rules.warnings, *map(str, examples.warnings)]
+        return list(error.problems), [], []
+    examples = run_examples(rules)
+    summary = [] if problems else [_count(len(rules.rules), "rule"), _count(examples.count, "example")]
+    return [*problems, *examples.problems], [*rules.warnings, *map(str, examples.warnings)], summary
+
+
+def _check(path: Path | None, strict: bool) -> bool:
+    problems, warnings, summary = _examine(path)
     for label, found in (("error", problems), ("warning", warnings)):
         for each in found[:_MOST_LISTED]:
             say(f"{label}: {each}")

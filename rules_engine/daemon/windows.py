@@ -1,0 +1,147 @@
+"""Batch windows in the daemon: gates and deadlines inside each transaction, and a loop for what the clock brings."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+from starlette.exceptions import HTTPException
+
+from rules_engine.daemon.engine import Engine
+from rules_engine.decisions import Alert, Answer
+from rules_engine.errors import did_you_mean
+from rules_engine.events import FAILURES, Event
+from rules_engine.ledger import Transaction
+from rules_engine.ledger import windows as stored
+from rules_engine.ledger.alerts import raise_alerts
+from rules_engine.ledger.jobs import changing
+from rules_engine.policy.step import Step
+from rules_engine.windows import jobs
+from rules_engine.windows.alerts import WindowAlert, take_alerts
+from rules_engine.windows.calendar import night_at
+from rules_engine.windows.loading import load_windows
+from rules_engine.windows.schema import Window
+
+if TYPE_CHECKING:
+    from rules_engine.daemon.service import Daemon
+
+log = structlog.get_logger()
+
+# Cron fires at the very opening, by a clock that may be ahead of the ledger's.
+CRON_CLOCK_AHEAD = 30.0
+_TIME_TO_CATCH_UP = 3.0
+_BATCH = 100
+
+
+def attach(daemon: "Daemon", path: Path) -> None:
+    watch = Watch(daemon.engine, load_windows(path))
+    daemon.engine.watcher = watch
+    # Completions that waited while the daemon was down must be heard before a run is called late.
+    caught_up_at = time.monotonic() + _TIME_TO_CATCH_UP
+    daemon.add_loop("windows", lambda: watch.work(alerting=time.monotonic() > caught_up_at), every=0.5)
+    prune = partial(stored.prune_windows, keep=daemon.settings.keep)
+    daemon.add_loop("windows-pruning", lambda: daemon.ledger.write(prune), every=3600)
+    daemon.app.get(
+        "/v1/run",
+        summary="The run of a batch window that a job of this type would join now",
+        responses={404: {"description": "No window has a job of this type"}},
+    )(watch.current_run)
+
+
+class Watch:
+    def __init__(self, engine: Engine, windows: Sequence[Window]) -> None:
+        self._engine, self._ledger = engine, engine.ledger
+        self._ledger.write(lambda tx: stored.define(tx, windows))
+        self._use(windows)
+
+    def current_run(self, type: str = "") -> dict[str, str]:
+        if not (window := self._by_type.get(type)):
+            hint = did_you_mean(type[:100], map(str, self._by_type))
+            raise HTTPException(404, f"the window file has no such job{hint}")
+        with self._ledger.read() as tx:
+            return {"window": window.name, "run": str(night_at(window, tx.now + CRON_CLOCK_AHEAD))}
+
+    def gate(self, tx: Transaction, step: Step, call: Event) -> Answer | None:
+        job_type = call.type or step.job.type
+        if self._engine.shadow or not (window := self._by_type.get(job_type)):
+            return None
+        with stored.changing_book(tx, window.name) as book:
+            if not book or job_type not in book.window.jobs:
+                return None
+            answer = jobs.gate(book, step, call, in_doubt=bool(stored.changed_elsewhere(tx, window.name)))
+            if answer:
+                book.follow(step, held_by=answer.reason if answer.retry_after else None)
+            elif (known := stored.member(tx, call.job_id)) and known.held_by:
+                call.time = step.now  # It carries the time at which it first asked, but it begins now.
+            return answer
+
+    def before(self, tx: Transaction, step: Step, event: Event) -> None:
+        job = step.job
+        job_type = event.type or job.type
+        if not (window := self._by_type.get(job_type)):
+            return
+        is_placed = job.deadline is not None and job.state != "completed" and event.run in (None, job.run)
+        if not is_placed or event.event in FAILURES:
+            with stored.changing_book(tx, window.name) as book:
+                if book and job_type in book.window.jobs:
+                    jobs.place(book, step, event)
+
+    def after(self, tx: Transaction, step: Step, event: Event) -> None:
+        job = step.job
+        # A heartbeat writes no record, and changes nothing that a run cares for.
+        if (window := self._by_type.get(job.type)) and job.run and step.records and not step.conflicts(event):
+            with stored.changing_book(tx, window.name) as book:
+                if book and job.type in book.window.jobs:
+                    book.follow(step, event)
+
+    def work(self, *, alerting: bool = True) -> float | None:
+        """Looks without locking, and writes only where there is something to do."""
+        with self._ledger.read() as tx:
+            books = stored.read_books(tx)
+            behind = {book.window.name: _needing_attention(tx, book) for book in books}
+            due = [book.window.name for book in books if alerting and (take_alerts(book, tx.now) or book.has_changed())]
+        self._use([book.window for book in books])  # Another replica may have started with a newer file.
+        for name, job_ids in behind.items():
+            if job_ids:
+                self._ledger.write(partial(self._attend, name, job_ids[:_BATCH]))
+                self._engine.wake_senders()
+        for name in due:
+            if len(behind[name]) <= _BATCH:
+                for alert in self._ledger.write(partial(self._raise, name)):
+                    log.warning(alert.alert, window=alert.window, run=alert.run, job=alert.job, message=alert.message)
+        return 0.01 if any(len(job_ids) > _BATCH for job_ids in behind.values()) else None
+
+    def _use(self, windows: Sequence[Window]) -> None:
+        self._by_type: dict[str | None, Window] = {job: window for window in windows for job in window.jobs}
+
+    def _attend(self, name: str, job_ids: list[str], tx: Transaction) -> None:
+        with changing(tx, job_ids, shadow=self._engine.shadow) as steps, stored.changing_book(tx, name) as book:
+            for job_id, step in steps.items():
+                if book and (known := stored.member(tx, job_id)) and known.type in book.window.jobs:
+                    step.job.type, step.job.run = known.type, known.run  # Pruning drops these.
+                    book.follow(step)
+                    jobs.follow_upstream(book, book.run(known.run, tx.now), step)
+                    book.follow(step)
+
+    def _raise(self, name: str, tx: Transaction) -> list[WindowAlert]:
+        with stored.changing_book(tx, name) as book:
+            alerts = take_alerts(book, tx.now) if book else []
+        if not self._engine.shadow:
+            raise_alerts(tx, [Alert(each.alert, _cause(each), each.message, each.job_id) for each in alerts])
+        return alerts
+
+
+def _needing_attention(tx: Transaction, book: stored.StoredBook) -> list[str]:
+    window = book.window
+    found = [each.job_id for each in stored.changed_elsewhere(tx, window.name) if each.type in window.jobs]
+    for run in book.runs.values():
+        if wanted := jobs.follows_upstream(book, run):
+            members = stored.unfinished_members(tx, window.name, run.name)
+            found += [each.job_id for each in members if (each.type, each.state) in wanted]
+    return found
+
+
+def _cause(alert: WindowAlert) -> str:
+    return f"{alert.window} {alert.run}{alert.key.removeprefix(alert.alert)}"

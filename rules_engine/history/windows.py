@@ -1,0 +1,143 @@
+"""Batch windows in a dry run: the daemon's own book-keeping, on the history's clock."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from rules_engine.events import COMPLETED, STARTED, Event, EventKind
+from rules_engine.policy.job import Job, State
+from rules_engine.policy.step import Step
+from rules_engine.times import format_time
+from rules_engine.windows.alerts import WindowAlert, take_alerts, take_alerts_of
+from rules_engine.windows.book import IN_TRANSIT, Book, Cover
+from rules_engine.windows.calendar import hours_of, night_after, night_at
+from rules_engine.windows.jobs import place, sighting
+from rules_engine.windows.loading import load_windows
+from rules_engine.windows.run import Run
+from rules_engine.windows.schema import Window
+
+_MOST_UNTYPED = 100_000
+
+
+class _Report(Struct, gc=False):
+    """As much of an event as a window needs, with the state in which it left its job."""
+
+    time: float
+    kind: EventKind
+    job_id: str
+    type: str
+    run: str | None
+    duration: float | None
+    state: State
+
+
+class WindowReplay:
+    """A line further down may come earlier in time, so alerts are only given at the end, from the sorted reports."""
+
+    def __init__(self, path: Path) -> None:
+        self._windows = load_windows(path)
+        self._types = {job for window in self._windows for job in window.jobs}
+        self._reports: list[_Report] = []
+        self._latest: dict[str, float] = {}  # by job
+        self._named_runs: dict[str, str] = {}
+        self._untyped: OrderedDict[str, tuple[float, float | None]] = OrderedDict()  # completions ahead of their starts
+        self._first, self._last = float("inf"), 0.0
+        self._so_far: _Pass | None = None  # in the order read, for the runtimes that deadlines need
+
+    def before(self, step: Step, event: Event) -> None:
+        if event.time is not None:
+            self._first, self._last = min(self._first, event.time), max(self._last, event.time)
+            self._so_far = self._so_far or _Pass(self._windows, event.time, self._named_runs)
+        if self._so_far and (job_type := event.type or step.job.type) in self._types:
+            place(self._so_far.book_of[job_type], step, event)
+
+    def after(self, step: Step, event: Event) -> list[dict[str, Any]]:
+        job, now = step.job, step.now
+        job_type = job.type or event.type
+        if job_type is None and event.event == COMPLETED:
+            self._untyped[job.job_id] = (now, event.duration)
+            if len(self._untyped) > _MOST_UNTYPED:
+                self._untyped.popitem(last=False)
+        if not self._so_far or job_type is None or job_type not in self._types or step.conflicts(event):
+            return []
+        if event.run:
+            self._named_runs.setdefault(job.job_id, event.run)
+        if completion := self._untyped.pop(job.job_id, None):
+            self._add(_Report(completion[0], COMPLETED, job.job_id, job_type, None, completion[1], "completed"))
+        state = job.state
+        if now < self._latest.get(job.job_id, now):
+            # The job has already been through what followed this.
+            state = "started" if event.event == STARTED else "completed" if event.event == COMPLETED else "retrying"
+        elif not step.records:
+            return []
+        self._add(_Report(now, event.event, job.job_id, job_type, event.run, event.duration, state))
+        return []
+
+    def finish(self) -> list[dict[str, Any]]:
+        if not self._so_far:
+            return []
+        in_order = _Pass(self._windows, self._first, self._named_runs)
+        for report in sorted(self._reports, key=lambda report: report.time):
+            in_order.add(report)
+        in_order.end(self._last)
+        alerts = sorted(in_order.alerts, key=lambda alert: alert.time)
+        return [msgspec.to_builtins(alert) | {"time": format_time(alert.time)} for alert in alerts]
+
+    def _add(self, report: _Report) -> None:
+        assert self._so_far
+        self._latest[report.job_id] = max(report.time, self._latest.get(report.job_id, 0))
+        self._reports.append(report)
+        self._so_far.add(report)
+
+
+class _Pass:
+    """What a daemon would have made of these reports, had it watched from `since`."""
+
+    def __init__(self, windows: Sequence[Window], since: float, named_runs: dict[str, str]) -> None:
+        self.alerts: list[WindowAlert] = []
+        self._named_runs = named_runs
+        self._settled: dict[str, dict[str, Run]] = {window.name: {} for window in windows}
+        self._books = [self._new_book(window, since) for window in windows]
+        self.book_of = {job: book for book in self._books for job in book.window.jobs}
+        self._members: dict[str, tuple[str, str, State]] = {}
+
+    def add(self, report: _Report) -> None:
+        book = self.book_of[report.type]
+        self._advance(book, report.time)
+        old_type, old_run, was = self._members.get(report.job_id, (None, None, None))
+        run = report.run or (old_run if was != "completed" or report.state == was else None)
+        run = run or (None if was else self._named_runs.get(report.job_id)) or str(night_at(book.window, report.time))
+        job = Job(report.job_id, report.state, type=report.type, run=run)
+        seen = sighting(job, was, report.time, Event(event=report.kind, job_id=job.job_id, duration=report.duration))
+        if was and old_type and old_run and (old_type, old_run) != (seen.type, seen.run):
+            seen.was = None
+            if was != "completed":
+                self.book_of[old_type].forget(old_run, old_type, was)
+        book.note(seen, report.time)
+        self._members[report.job_id] = (seen.type, seen.run, seen.state)
+
+    def end(self, last: float) -> None:
+        """Nights after the last event are unknown, but a run that had begun by then is seen through."""
+        for book in self._books:
+            self._advance(book, last)
+            for run in [run for run in book.runs.values() if run.slots]:
+                for alert in take_alerts_of(book, run, max(run.hours.due, last) + IN_TRANSIT + 1):
+                    if alert.time > last:
+                        alert.message += f" (the history ends at {format_time(last)})"
+                    self.alerts.append(alert)
+
+    def _new_book(self, window: Window, since: float) -> Book:
+        night = night_at(window, since)
+        if hours_of(window, night).opens < since:  # It may have run before the history begins.
+            night = night_after(window, night)
+        return Book(Cover(window, night), {}, self._settled[window.name].get)
+
+    def _advance(self, book: Book, now: float) -> None:
+        self.alerts += take_alerts(book, now)
+        for run in list(book.runs.values()):
+            if book.is_settled(run, now):
+                self._settled[book.window.name][run.name] = book.runs.pop(run.name)

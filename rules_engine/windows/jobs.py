@@ -1,0 +1,140 @@
+"""What belonging to a run means for a job: its deadline, its gate, and its fate when a predecessor fails."""
+
+from rules_engine.decisions import Answer
+from rules_engine.events import FAILED, FAILURES, STARTED, Event
+from rules_engine.policy.actions import call_off, why_no_rerun
+from rules_engine.policy.job import CALLED_OFF, Job, State
+from rules_engine.policy.orders import issue_retry
+from rules_engine.policy.step import Step
+from rules_engine.windows.book import Book, Sighting
+from rules_engine.windows.calendar import night_at, run_name
+from rules_engine.windows.run import BROKEN, DONE, LEASED, Run, Slot
+
+ASK_AGAIN = 1.0
+UPSTREAM = "(upstream)"  # in place of a rule's name
+_KEEPS_ITS_PLACE = 60.0
+_CLOCK_AHEAD = 300.0
+
+
+def place(book: Book, step: Step, event: Event) -> Run | None:
+    """Put the job in its run, and give it that run's deadline. Call before the event is applied."""
+    job = step.job
+    if step.conflicts(event):
+        return None
+    if job.state == "completed" and event.attempt and event.event in (STARTED, *FAILURES):
+        step.see_attempt(event.attempt)  # A rerun forgets its run, and must do so before it is given one.
+    if job.state == "completed" and not (job.run or event.run):
+        return None  # Late word of a job long gone says nothing about tonight.
+    moment = step.now if event.time is None or event.time > step.now + _CLOCK_AHEAD else event.time
+    job.type = event.type or job.type
+    job.run = event.run or job.run or str(night_at(book.window, job.began or moment))
+    run = book.run(run_name(job.run), step.now)
+    job.deadline, job.runtime = run.hours.due, book.time_needed(str(job.type))
+    return run
+
+
+def sighting(job: Job, was: State | None, now: float, event: Event | None = None) -> Sighting:
+    """The job as it stands after `event`, or after something that a person did."""
+    assert job.type
+    assert job.run
+    seen = Sighting(job_id=job.job_id, type=job.type, run=run_name(job.run), state=job.state, was=was, at=now)
+    if event and job.state != "new" and job.state not in CALLED_OFF:
+        seen.ran = event.event != STARTED or job.state in (*LEASED, "started")
+        if job.state not in LEASED and event.time is not None:  # A lease begins when it is granted.
+            seen.at = min(event.time, now)
+        if event.event != STARTED:
+            seen.duration = event.duration
+    return seen
+
+
+def gate(book: Book, step: Step, call: Event, *, in_doubt: bool) -> Answer | None:
+    """Hold or refuse a start. None leaves it to the usual checks. `in_doubt`: the book lags behind some job."""
+    job, attempt = step.job, call.attempt or 1
+    if not (run := place(book, step, call)):
+        return None
+    step.see_attempt(attempt)
+    is_over = job.state in ("completed", "cancelled", "skipped") or job.has_decided(attempt, FAILED)
+    if is_over or job.lease or job.claim or attempt < job.attempt:
+        return None
+    if skipped := run.slots.get(str(job.type), Slot()).skipped:
+        return _refuse(step, call, "skipped", f"{job.type!r} is skipped in run {run.name} {skipped}")
+    if run.abandoned:
+        return _refuse(step, call, "cancelled", f"run {run.name} was abandoned {run.abandoned}")
+    if (reason := why_upstream_failed(book, run, str(job.type))) and not in_doubt:
+        return _refuse(step, call, "upstream_failed", reason)
+    if job.state == "upstream_failed" and not reason:
+        _reopen(step)
+    if reason := _why_wait(book, run, str(job.type), step.now):
+        return Answer(False, reason, retry_after=ASK_AGAIN)
+    return None
+
+
+def why_upstream_failed(book: Book, run: Run, job: str) -> str | None:
+    standings, cause = run.standings(book.window), job
+    while broken := [each for each in book.window.jobs[cause] if standings[each] in BROKEN]:
+        cause = broken[0]
+        if standings[cause] == "failed":
+            return f"{cause!r}, which it waits for, failed for good in run {run.name}"
+    return None
+
+
+def follows_upstream(book: Book, run: Run) -> list[tuple[str, State]]:
+    """The types, each with a state, whose jobs in that state need `follow_upstream`."""
+    found: list[tuple[str, State]] = []
+    for job, slot in run.slots.items():
+        if job not in book.window.jobs or run.abandoned:
+            continue
+        if "new" in slot.counts and why_upstream_failed(book, run, job):
+            found.append((job, "new"))
+        if "upstream_failed" in slot.counts and not _unfinished_inputs(book, run, job):
+            found.append((job, "upstream_failed"))
+    return found
+
+
+def follow_upstream(book: Book, run: Run, step: Step) -> None:
+    """A waiting job fails with its predecessor, and comes back once that has completed after all."""
+    job = step.job
+    if run.abandoned:
+        return
+    if job.state == "new" and (reason := why_upstream_failed(book, run, str(job.type))):
+        call_off(step, "upstream_failed", author=None, reason=reason)
+    elif job.state == "upstream_failed" and not _unfinished_inputs(book, run, str(job.type)):
+        if why_no_rerun(job):
+            _reopen(step)
+        else:
+            # Its worker dropped the message when we refused it, so we owe one.
+            record = step.record("reopened", "what it waits for is now done, so it is sent again")
+            issue_retry(step, record, UPSTREAM, job.priority, 0)
+
+
+def _reopen(step: Step) -> None:
+    step.job.state = "new"
+    step.record("reopened", "what it waits for has recovered, so it may be started again")
+
+
+def _refuse(step: Step, call: Event, state: State, reason: str) -> Answer:
+    if step.job.state != state or step.job.source is None:
+        began = step.job.began
+        step.learn(call, step.record("refused", f"at its start: {reason}", call))
+        step.job.began = began
+        call_off(step, state, author=None, reason=reason)
+    return Answer(False, reason)
+
+
+def _unfinished_inputs(book: Book, run: Run, job: str) -> list[str]:
+    return [each for each in book.window.jobs[job] if run.slots.get(each, Slot()).standing not in DONE]
+
+
+def _why_wait(book: Book, run: Run, job: str, now: float) -> str | None:
+    if inputs := _unfinished_inputs(book, run, job):
+        return f"{', '.join(map(repr, inputs))} must complete first in run {run.name} of {book.window.name!r}"
+    ahead = book.ahead_of(run, now)
+    if not ahead and run.active_since is None and not run.released:
+        # Runs that have piled up behind a stuck one go oldest first.
+        queued = [other for other in book.runs.values() if now < other.queued_until and not other.abandoned]
+        ahead = [other for other in queued if other.night < run.night]
+    if not ahead:
+        return None
+    if run.queued_until - now < _KEEPS_ITS_PLACE / 2:
+        run.queued_until = now + _KEEPS_ITS_PLACE
+    return f"run {ahead[0].name} of {book.window.name!r} must end first"

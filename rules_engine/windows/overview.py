@@ -1,0 +1,179 @@
+"""What `windows` and the console show. Times are seconds since 1970, and lengths are seconds."""
+
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+from rules_engine.ledger import Ledger
+from rules_engine.ledger.windows import latest_runs, read_books
+from rules_engine.windows.alerts import holdup
+from rules_engine.windows.book import Book
+from rules_engine.windows.calendar import hours_of, night_after, night_at
+from rules_engine.windows.forecast import expected_end
+from rules_engine.windows.run import BROKEN, Run, Slot, Standing
+from rules_engine.windows.schema import WEEKDAYS
+from rules_engine.windows.trends import trend
+
+MOST_RUNS = 366
+RunState = Literal["pending", "waiting", "active", "failed", "completed", "partial", "abandoned"]
+
+
+class JobView(Struct):
+    type: str
+    waits_for: tuple[str, ...]
+    state: Standing
+    job_id: str | None
+    jobs: int
+    started: float | None
+    finished: float | None
+    runtime: float | None
+
+
+class RunSummary(Struct):
+    run: str
+    night: date
+    state: RunState
+    opens: float
+    closes: float
+    due: float
+    finished: float | None
+    used: float | None  # the share of the time from `opens` to `closes`, once it has finished
+    met: bool | None  # None until that is decided, and for a backfill
+    alerts: list[str]
+
+
+class RunView(RunSummary):
+    jobs: list[JobView]
+    held_up_by: str | None
+    expected_end: float | None
+    notes: list[str]  # what people did to it
+
+
+class JobTrend(Struct):
+    type: str
+    usual: float | None
+    per_month: float | None  # seconds gained in 30 days
+    runtimes: list[tuple[date, float]]
+
+
+class WindowView(Struct, kw_only=True):
+    name: str
+    owner: str | None
+    timezone: str
+    opens: str
+    closes: str
+    due: str
+    warn_at: float
+    weekdays: list[str]
+    next_opening: float
+    tonight: RunView | None  # of the latest opening
+    unfinished: list[RunView]  # other runs that are active or waiting
+    runs: list[RunSummary]  # oldest first
+    jobs: list[JobTrend]
+    commitments: int
+    commitments_met: int
+    share_met: float | None
+    per_month: float | None  # by which the end of a run gets later
+    crosses_close_on: date | None  # the latest finished night, if the trend is already past it
+    crosses_due_on: date | None
+
+
+class Overview(Struct):
+    now: float
+    windows: list[WindowView]
+
+
+def overview(ledger: Ledger) -> Overview:
+    with ledger.read() as tx:
+        views = []
+        for book in read_books(tx):
+            book.open_nights(tx.now)
+            runs = {run.name: run for run in latest_runs(tx, book.window.name, MOST_RUNS)} | book.runs
+            views.append(_window(book, [run for run in runs.values() if not run.replaced], tx.now))
+        return Overview(tx.now, views)
+
+
+def _window(book: Book, runs: list[Run], now: float) -> WindowView:
+    window, latest = book.window, night_at(book.window, now)
+    runs.sort(key=lambda run: (run.night, run.watched, run.changed_at))
+    tonight = next((run for run in reversed(runs) if run.night == latest), None)
+    summaries = [_summary(book, run, now) for run in runs]
+    judged = [summary.met for summary in summaries if summary.met is not None]
+    whole = [run for run in runs if run.watched and not run.partial]
+    ends = trend([(run.night, run.finished - run.hours.opens) for run in whole if run.finished is not None])
+    clocks = {key: str(getattr(window, key)).removesuffix(":00") for key in ("opens", "closes", "due")}
+    return WindowView(
+        name=window.name,
+        owner=window.owner,
+        timezone=window.timezone,
+        **clocks,
+        warn_at=window.warn_at,
+        weekdays=[WEEKDAYS[day] for day in window.weekdays],
+        next_opening=hours_of(window, night_after(window, latest)).opens,
+        tonight=_run(book, tonight, now) if tonight else None,
+        unfinished=[
+            _run(book, run, now)
+            for run, summary in zip(runs, summaries, strict=True)
+            if run is not tonight and (run.holds_others(now) or summary.state == "waiting")
+        ],
+        runs=summaries,
+        jobs=[_job_trend(book, runs, job) for job in window.jobs],
+        commitments=len(judged),
+        commitments_met=sum(judged),
+        share_met=sum(judged) / len(judged) if judged else None,
+        per_month=ends.per_day * 30 if ends else None,
+        crosses_close_on=ends.crosses(window.after_opening(window.closes)) if ends else None,
+        crosses_due_on=ends.crosses(window.after_opening(window.due)) if ends else None,
+    )
+
+
+def _job_trend(book: Book, runs: list[Run], job: str) -> JobTrend:
+    runtimes = [
+        (run.night, runtime) for run in runs if job in run.slots and (runtime := run.slots[job].runtime) is not None
+    ]
+    line = trend(runtimes)
+    return JobTrend(job, book.expected(job) or None, line.per_day * 30 if line else None, runtimes)
+
+
+def _state(book: Book, run: Run) -> RunState:
+    if run.abandoned:
+        return "abandoned"
+    if run.active_since is not None:
+        return "active"
+    if run.finished is not None:
+        return "partial" if run.partial else "completed"
+    standings = run.standings(book.window).values()
+    if any(standing in BROKEN for standing in standings):
+        return "failed"
+    return "waiting" if "waiting" in standings or "retrying" in standings else "pending"
+
+
+def _summary(book: Book, run: Run, now: float) -> RunSummary:
+    opens, _, closes, due = run.hours
+    used = None if run.finished is None or not run.watched else max(run.finished - opens, 0) / (closes - opens)
+    # A night that was called off before it opened was never promised.
+    promised = run.watched and not (run.abandoned and run.abandoned.at < opens)
+    met = run.met if promised and (run.finished is not None or run.abandoned or now > due) else None
+    alerts = sorted(run.raised, key=run.raised.__getitem__)
+    return RunSummary(run.name, run.night, _state(book, run), opens, closes, due, run.finished, used, met, alerts)
+
+
+def _run(book: Book, run: Run, now: float) -> RunView:
+    jobs, notes = [], []
+    for job, state in run.standings(book.window).items():
+        slot = run.slots.get(job, Slot())
+        times = (slot.started, slot.finished, slot.runtime)
+        jobs.append(JobView(job, book.window.jobs[job], state, slot.job_id, sum(slot.counts.values()), *times))
+        notes += [f"{job!r} skipped {slot.skipped}"] if slot.skipped else []
+    notes += [f"{verb} {mark}" for verb, mark in (("released", run.released), ("abandoned", run.abandoned)) if mark]
+    summary = _summary(book, run, now)
+    is_open = run.finished is None and not run.abandoned
+    can_tell = is_open and summary.state != "failed" and bool(book.cover.runtimes)
+    return RunView(
+        **{field: getattr(summary, field) for field in summary.__struct_fields__},
+        jobs=jobs,
+        held_up_by=holdup(book, run, now)[1] if is_open else None,
+        expected_end=expected_end(book, run, now) if can_tell else None,
+        notes=notes,
+    )
