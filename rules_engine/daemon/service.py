@@ -28,6 +28,8 @@ from rules_engine.queues.reading import ADAPTERS
 from rules_engine.queues.sending import Sender
 from rules_engine.rules.loading import load_rules
 from rules_engine.web.app import make_app
+from rules_engine.web.console import add_console
+from rules_engine.web.metrics import add_metrics
 from rules_engine.web.server import WebServer
 
 log = structlog.get_logger()
@@ -83,6 +85,8 @@ class Daemon:
             from rules_engine.daemon.queue_tops import QueueTops
 
             self.add_loop("priorities", QueueTops(self.ledger, self.broker).work, every=0.5)
+        add_metrics(self)
+        add_console(self)
 
     def add_loop(self, name: str, work: Callable[[], float | None], *, every: float) -> None:
         self._add(Loop(name, work, every))

@@ -9,6 +9,13 @@ from rules_engine.decisions import Order
 from rules_engine.events import Event
 
 
+class RedisLists(Struct, frozen=True):
+    """How a queue's workers split it into lists by priority."""
+
+    steps: tuple[int, ...]
+    sep: str
+
+
 class Outgoing(Struct, kw_only=True, gc=False):
     """A persistent message for the broker."""
 
@@ -20,6 +27,7 @@ class Outgoing(Struct, kw_only=True, gc=False):
     content_encoding: str = "utf-8"
     headers: dict[str, Any] = {}
     properties: dict[str, Any] = {}  # such as correlation_id and reply_to
+    redis_lists: RedisLists | None = None  # if the workers said; else the daemon's settings hold
 
 
 class Adapter(NamedTuple):

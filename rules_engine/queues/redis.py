@@ -7,6 +7,7 @@ messages to a list of its own in one step, and gives back the lists of consumers
 import base64
 import time
 import uuid
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,7 +17,7 @@ import redis
 from kombu.exceptions import KombuError
 from kombu.utils.json import dumps
 
-from rules_engine.queues.adapter import Outgoing
+from rules_engine.queues.adapter import Outgoing, RedisLists
 from rules_engine.queues.broker import MOST_BYTES_IN_A_BATCH, MOST_IN_A_BATCH, Broker
 from rules_engine.queues.sending import Undelivered
 
@@ -76,9 +77,10 @@ class _Link:
             self.channel = self._owner.channel()
         self.client: Any = redis.Redis(connection_pool=self.channel.pool)
 
-    def key(self, queue: str, priority: int = 0) -> str:
-        step = self.channel.priority(min(max(priority, 0), 9))
-        return self.broker.redis_prefix + (f"{queue}{self.channel.sep}{step}" if step else queue)
+    def key(self, queue: str, priority: int = 0, lists: RedisLists | None = None) -> str:
+        steps, sep = (lists.steps, lists.sep) if lists else (self.broker.priority_steps, self.channel.sep)
+        step = steps[max(bisect(steps, min(priority, 9)) - 1, 0)]
+        return self.broker.redis_prefix + (f"{queue}{sep}{step}" if step else queue)
 
     @contextmanager
     def failing(self) -> Iterator[None]:
@@ -147,7 +149,7 @@ class RedisPublisher:
                 if not queues:
                     results[place] = Undelivered(f"no queue is bound to exchange {message.exchange!r}")
                 for queue in queues:
-                    pipeline.lpush(link.key(queue, message.priority), _envelope(message))
+                    pipeline.lpush(link.key(queue, message.priority, message.redis_lists), _envelope(message))
                     places.append(place)
             for place, reply in zip(places, pipeline.execute(raise_on_error=False), strict=True):
                 if isinstance(reply, Exception):

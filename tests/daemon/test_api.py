@@ -64,13 +64,13 @@ def test_bad_requests_are_refused_by_cause_and_change_nothing(daemon, redis_url)
         assert (answer[0], reason in answer[1]["reason"]) == (code, True), answer
     assert engine.status()["total_jobs"] == 0
     with socket.create_connection(("127.0.0.1", engine.port), 30) as connection:
-        connection.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 70_000)
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: engine\r\nX: " + b"x" * 70_000)
         assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_a_request_that_stalls_is_cut_off(daemon, redis_url):
     engine = daemon(redis_url)
-    head = f"POST /v1/events HTTP/1.1\r\nAuthorization: Bearer {engine.token}\r\nContent-Length: 9\r\n".encode()
+    head = f"POST /v1/events HTTP/1.1\r\nHost: engine\r\nAuthorization: Bearer {engine.token}\r\nContent-Length: 9\r\n".encode()
     address = ("127.0.0.1", engine.port)
     with socket.create_connection(address, 30) as in_head, socket.create_connection(address, 30) as in_body:
         in_head.sendall(head)

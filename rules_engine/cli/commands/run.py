@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rules_engine.cli.alert_options import alert_options
 from rules_engine.cli.broker_options import FILE, broker_options
 from rules_engine.cli.hysds_options import hysds_options
 from rules_engine.cli.options import DURATION, ledger_option, rules_option
@@ -65,6 +66,7 @@ def _at_least_a_moment(ctx: click.Context, param: click.Parameter, seconds: floa
 @click.option("--log-level", type=click.Choice(["info", "warning", "error"], case_sensitive=False), default="info")
 @click.option("--log-format", type=click.Choice(["json", "text"]), help="[default: text on a terminal, else json]")
 @click.option("--windows", type=FILE, help="A file of batch windows to watch and gate.")
+@alert_options
 @hysds_options
 def command(
     broker: Broker, ledger_url: str, token_file: Path, log_level: str, log_format: str | None, **options: Any
@@ -77,15 +79,17 @@ def command(
       rules-engine run --broker redis://localhost --rules my-rules/ --ledger postgresql://db/ledger
     """
     from rules_engine.daemon.logs import configure_logs
+    from rules_engine.daemon.notify import attach as attach_alerts
     from rules_engine.daemon.service import Daemon, Settings
     from rules_engine.daemon.token import find_token
 
     if options["tls_key"] and not options["tls_cert"]:
         raise click.UsageError("--tls-key needs --tls-cert")
     configure_logs(log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
-    windows = options.pop("windows")
+    windows, alert, alert_link = (options.pop(name) for name in ("windows", "alert", "alert_link"))
     hysds = {name: options.pop(name) for name in list(options) if name.startswith("hysds_")}
     daemon = Daemon(Settings(broker=broker, ledger=ledger_url, token=find_token(token_file), **options))
+    attach_alerts(daemon, alert=alert, alert_link=alert_link)
     if any(value is not None for value in hysds.values()):
         from rules_engine.daemon.hysds import attach as attach_hysds
 
