@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import msgspec
+from redis import RedisError
 
+from rules_engine.errors import RulesEngineError
 from rules_engine.events import COMPLETED, FAILED, OFFLINE, STARTED
 from rules_engine.queues.hysds import status_index
 from rules_engine.queues.hysds.search_client import SearchClient
@@ -23,11 +25,16 @@ SWEEP_EVERY = 30.0
 _FETCHED_AT_ONCE = 200
 _POSITION = "hysds.position"
 
-# First attempts that go well are not the engine's business, unless it guards them.
+# First attempts that go well are not the engine's business, unless it guards them or the broker has rerun them.
+_RERUN_OR_GUARDED = [
+    {"exists": {"field": "job.retry_count"}},
+    {"term": {"job.delivery_info.redelivered": True}},
+    {"exists": {"field": "job.job_info.rules_engine.task_id"}},
+]
 _OF_INTEREST = [
     {"terms": {"status": [FAILED, OFFLINE]}},
-    {"bool": {"filter": [{"terms": {"status": [STARTED, COMPLETED]}}, {"exists": {"field": "job.retry_count"}}]}},
-    {"bool": {"filter": [{"term": {"status": COMPLETED}}, {"exists": {"field": "job.job_info.rules_engine.task_id"}}]}},
+    {"bool": {"filter": [{"term": {"status": STARTED}}, {"exists": {"field": "job.retry_count"}}]}},
+    {"bool": {"filter": {"term": {"status": COMPLETED}}, "should": _RERUN_OR_GUARDED, "minimum_should_match": 1}},
 ]
 
 
@@ -89,6 +96,8 @@ class Follower:
             self._take([dump_json(copy.document) for copy in copies])
         try:
             self._delete_replaced(copies)
+        except RedisError as error:
+            raise RulesEngineError(f"HySDS's Redis: {error}") from None
         finally:
             self._seen.update(map(_version, hits))
 

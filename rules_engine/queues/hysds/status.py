@@ -23,6 +23,7 @@ RETRY_JOB_TYPE = "job-lw-mozart-retry"
 
 _KINDS: dict[str, EventKind] = {kind: kind for kind in (FAILED, OFFLINE, STARTED, COMPLETED)}
 _RESOURCES = ("job", "task", "worker", "event")
+_STATUS = re.compile(r"job-[a-z0-9-]+")  # HySDS also names statuses after signals
 _EXIT_1 = re.compile(r"Got non-zero exit code: 1(?!\d)")
 _RAISED = re.compile(r"\n((?:[\w<>]++\.)*+[A-Za-z_]\w*+)(?::|\r?$)", re.MULTILINE)
 _HEADER = "Traceback (most recent call last):"
@@ -95,10 +96,15 @@ class Status(Struct, gc=False):
 
 def parse_status(document: Any) -> Status:
     try:
-        return msgspec.convert(document, Status, strict=False)
+        given = msgspec.convert(document, Status, strict=False)
     except msgspec.ValidationError as error:
         cause = str(error).replace("`$.", "`").replace("Object missing", "missing")
         raise BadEvent(f"HySDS status document: {cause}") from None
+    if given.status not in _KINDS:
+        given.status = given.status.strip().lower().replace("_", "-")
+        if not _STATUS.fullmatch(given.status):
+            raise BadEvent(f"`status` is {given.status[:100]!r}; a job's is such as {FAILED!r}")
+    return given
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -119,8 +125,11 @@ def exception_type(traceback: str) -> str | None:
 
 
 def read(document: dict[str, Any], message: bytes) -> Event | None:
-    if document.get("resource", "job") != "job":
-        return None
+    resource = document.get("resource") or "job"
+    if resource != "job" and (resource := str(resource).strip().lower()) != "job":
+        if resource in _RESOURCES:
+            return None
+        raise BadEvent(f"`resource` is {resource[:100]!r}; HySDS has {', '.join(_RESOURCES)}")
     given = parse_status(document)
     kind, job, note = _KINDS.get(given.event or given.status), given.job, given.note
     # A refused execution published nothing, but HySDS still calls it completed.

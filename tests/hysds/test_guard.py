@@ -1,0 +1,110 @@
+"""The pre- and post-processors, called as HySDS's worker calls them, against the real daemon."""
+
+import copy
+import subprocess
+import sys
+
+import msgpack
+import pytest
+from celery.signals import task_postrun
+
+from rules_engine import hysds as guard
+from rules_engine.errors import RulesEngineError
+from rules_engine.worker import Client
+from tests.hysds.cluster import GUARDED, STAND_IN, new_job, payload_id
+from tests.support.processes import wait_until
+
+pytestmark = pytest.mark.xdist_group("opensearch")
+
+
+@pytest.fixture
+def products(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(STAND_IN)
+    path = tmp_path / "products"
+    path.touch()
+    monkeypatch.setenv("STAND_IN_PRODUCTS", str(path))
+    return lambda job: [int(line.split()[1]) for line in path.read_text().splitlines() if job["job_id"] in line]
+
+
+@pytest.fixture
+def engine(engine_for, monkeypatch, tmp_path):
+    engine = engine_for("--lease", "2s")
+    for name, value in {"URL": engine.url, "TOKEN": engine.token, "SPOOL": str(tmp_path / "spool")}.items():
+        monkeypatch.setenv(f"RULES_ENGINE_{name}", value)
+    yield engine
+    for task_id in list(guard._running):
+        task_postrun.send(None, task_id=task_id)
+    Client.default().close()
+
+
+def begin(cluster, job):
+    cluster.happen(job, "job-started")
+    assert guard.start(job, {})
+    return job
+
+
+def finish(job, publish=guard.publish, status=0, pid=4242):
+    job["job_info"] |= {"status": status, "pid": pid}
+    return publish(job, {})
+
+
+def next_task(jobs):
+    return msgpack.loads(jobs.get_message().body)[0][0]
+
+
+def state(engine, job):
+    return engine.why(payload_id(job))["state"]
+
+
+def test_a_silent_worker_is_retried_and_only_one_execution_publishes(cluster, jobs, engine, products):
+    from hysds.job_worker import JobDedupedError
+
+    job = new_job(jobs.name, spec=GUARDED)
+    redelivered = copy.deepcopy(job)
+    begin(cluster, job)
+    guard._running[job["task_id"]].close()  # its heartbeats stop, and HySDS notices nothing
+    retried = next_task(jobs)
+    assert (retried["retry_count"], retried["priority"], retried["params"]) == (1, 4, job["params"])
+    assert "rules_engine" not in retried["job_info"]
+    begin(cluster, retried)
+    assert finish(retried)
+    assert not finish(job)
+    with pytest.raises(JobDedupedError, match="already completed"):
+        guard.start(redelivered, {})
+    assert finish(redelivered, status=1, pid=None)
+    assert (products(job), state(engine, job)) == ([1], "completed")
+
+
+def test_failures_before_and_during_publishing(cluster, jobs, engine, products):
+    crashed, skipped, unsure, repeatable = (begin(cluster, new_job(jobs.name, spec=GUARDED)) for _ in range(4))
+    assert finish(crashed, status=137)
+    cluster.happen(crashed, "job-failed")
+    assert next_task(jobs)["job_id"] == crashed["job_id"]
+
+    assert finish(skipped, pid=0)
+    cluster.happen(skipped, "job-completed")
+
+    for job, publish in ((unsure, guard.publish), (repeatable, guard.publish_idempotent)):
+        job["params"]["publishing_fails_on"] = 0
+        with pytest.raises(OSError, match="503"):
+            finish(job, publish)
+        cluster.happen(job, "job-failed")
+    assert finish(begin(cluster, next_task(jobs)), guard.publish_idempotent)
+    wait_until(lambda: state(engine, unsure) == "uncertain")
+    assert state(engine, skipped) == "completed"
+    assert [products(job) for job in (crashed, skipped, unsure, repeatable)] == [[], [], [], [1]]
+    assert len(jobs) == 0
+
+    heartbeats = guard._running[crashed["task_id"]]
+    task_postrun.send(None, task_id=crashed["task_id"])
+    assert heartbeats._over.is_set()
+
+
+def test_a_spec_that_would_publish_before_the_claim_is_refused():
+    with pytest.raises(RulesEngineError, match="disable_post_builtins"):
+        guard.start(new_job(spec=GUARDED | {"disable_post_builtins": False}), {})
+
+
+def test_importing_needs_only_the_standard_library():
+    code = "import sys; sys.path[:] = [p for p in sys.path if 'site-packages' not in p]; import rules_engine.hysds"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=STAND_IN.parents[2])
