@@ -16,9 +16,10 @@ def act_on_job(ledger_url: str, job_id: str, action: Callable[[Step], None], out
     from rules_engine.ledger import open_ledger
     from rules_engine.ledger.jobs import change_job
     from rules_engine.ledger.story import story
+    from rules_engine.queues.plain import MOST_JOB_ID_BYTES, checked_name
 
     with open_ledger(ledger_url) as ledger:
-        change_job(ledger, job_id, action)
+        change_job(ledger, checked_name("job_id", job_id, MOST_JOB_ID_BYTES) or "", action)
         told = story(ledger, job_id)
     if output == "json":
         print_json(told)

@@ -9,7 +9,7 @@ import structlog
 
 from rules_engine.decisions import Answer, Decision
 from rules_engine.errors import BadEvent, LedgerUnavailable, RulesEngineError
-from rules_engine.events import Event
+from rules_engine.events import FAILURES, Event
 from rules_engine.ledger import Ledger, Transaction
 from rules_engine.ledger.holds import in_maintenance
 from rules_engine.ledger.jobs import changing
@@ -21,6 +21,7 @@ from rules_engine.policy.step import Step
 from rules_engine.queues.plain import MOST_JOB_ID_BYTES, checked_name
 from rules_engine.queues.reading import MOST_MESSAGE_BYTES, parse_json, read_event
 from rules_engine.rules.ruleset import RuleSet
+from rules_engine.rules.schema import Rule
 
 log = structlog.get_logger()
 
@@ -94,6 +95,11 @@ class Engine:
         if not events:
             return []
         rules, watcher = self.rules, self.watcher
+        # Matched before any lock is taken: slow rules must not hold up claims, or look like a frozen replica.
+        matched = {id(event): rules.match(event) for event in events if event.event in FAILURES}
+
+        def match(event: Event) -> Sequence[Rule]:
+            return matched[id(event)] if id(event) in matched else rules.match(event)
 
         def work(tx: Transaction) -> tuple[list[Decision], bool]:
             if from_worker:
@@ -104,7 +110,7 @@ class Engine:
                     step = steps[event.job_id]
                     if watcher:
                         watcher.before(tx, step, event)
-                    if decision := report(step, event, rules.match, self.priorities):
+                    if decision := report(step, event, match, self.priorities):
                         decisions.append(decision)
                     if watcher:
                         watcher.after(tx, step, event)

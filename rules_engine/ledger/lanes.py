@@ -26,12 +26,16 @@ class Lane(Struct):
 
 def busy_lanes(tx: Transaction) -> list[Lane]:
     """Those with pending orders, or with a breaker that is not closed."""
+    # Hopping along the index visits each busy lane once, however long its backlog and however many lanes are idle.
     rows = tx.rows(
-        """SELECT * FROM (
-               SELECT id, adapter, queue, rule, breaker, blocked_until, error,
-                      (SELECT min(ready_at) FROM outbox WHERE lane = lanes.id AND ready_at IS NOT NULL) AS ready_at
-               FROM lanes) AS all_lanes
-           WHERE ready_at IS NOT NULL OR breaker IS NOT NULL"""
+        """WITH RECURSIVE busy (id) AS (
+               SELECT min(lane) FROM outbox WHERE ready_at IS NOT NULL
+               UNION ALL
+               SELECT (SELECT min(lane) FROM outbox WHERE ready_at IS NOT NULL AND lane > busy.id)
+               FROM busy WHERE id IS NOT NULL)
+           SELECT id, adapter, queue, rule, breaker, blocked_until, error,
+                  (SELECT min(ready_at) FROM outbox WHERE lane = lanes.id AND ready_at IS NOT NULL)
+           FROM lanes WHERE id IN (SELECT id FROM busy UNION SELECT id FROM lanes WHERE breaker IS NOT NULL)"""
     )
     lanes = [Lane(*row[:4], _read_breaker(row[4] or b"{}"), *row[5:]) for row in rows]  # type: ignore[call-arg]
     return [lane for lane in lanes if lane.ready_at is not None or lane.breaker.state != "closed"]

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import psycopg
+from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from rules_engine.errors import RulesEngineError
@@ -45,8 +46,8 @@ class PostgresLedger(Ledger):
     }
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE OF outbox SKIP LOCKED"
-    outages = (psycopg.OperationalError, psycopg.InternalError, psycopg.InterfaceError)
-    collisions = (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected)
+    outages = (psycopg.OperationalError, psycopg.InternalError, psycopg.InterfaceError, errors.InsufficientPrivilege)
+    collisions = (errors.UniqueViolation, errors.DeadlockDetected)
 
     def __init__(self, url: str, clock: Clock | None) -> None:
         try:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rules_engine.decisions import Order
-from rules_engine.ledger.database import Ledger, Transaction
+from rules_engine.ledger.database import Ledger, Transaction, storable
 from rules_engine.ledger.holds import Hold, holds_since
 from rules_engine.ledger.jobs import find_job
 from rules_engine.ledger.lanes import busy_lanes
@@ -49,6 +49,7 @@ class Story(Struct):
 
 def story(ledger: Ledger, job_id: str) -> Story:
     """A job that the ledger has never heard of has the state "unknown"."""
+    job_id = storable(job_id)
     with ledger.read() as tx:
         lines = [
             Line(reject.at, "rejected", f"a message about it could not be used: {reject.reason}")

@@ -115,6 +115,16 @@ def test_a_bad_message_is_kept_whole_with_its_reason_and_blocks_nothing(rig):
     assert "needs `attempt`" in rig.story("bad").timeline[0].text
 
 
+def test_a_nested_payload_is_either_sent_whole_or_refused(rig):
+    head = b'{"event": "job-failed", "job_id": "%d", "attempt": 1, "queue": "q", "payload": %s}'
+    payloads = {depth: b"[" * depth + b"1.0" + b"]" * depth for depth in [500, *range(850, 1010), 100_000]}
+    rig.engine.take([head % each for each in payloads.items()])
+    rig.dispatcher.work()
+    assert rig.broker.bodies[0].endswith(payloads[500] + b"}")
+    assert len(rig.broker.bodies) + rig.status().rejected == len(payloads)
+    assert {reject.reason for reject in rig.status().rejects} == {"nested too deeply"}
+
+
 def test_odd_values_in_any_field_never_crash_the_engine(rig):
     rng = random.Random(7)
     odd = [None, True, -1, 2**70, 1e308, float("nan"), "", "\0", "\udc80", "é" * 300, "1", [], ["x"], {}, {"\udc80": 1}]

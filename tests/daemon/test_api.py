@@ -70,7 +70,8 @@ def test_bad_requests_are_refused_by_cause_and_change_nothing(daemon, redis_url)
 
 def test_a_request_that_stalls_is_cut_off(daemon, redis_url):
     engine = daemon(redis_url)
-    head = f"POST /v1/events HTTP/1.1\r\nHost: engine\r\nAuthorization: Bearer {engine.token}\r\nContent-Length: 9\r\n".encode()
+    head = b"POST /v1/events HTTP/1.1\r\nHost: engine\r\nContent-Length: 9\r\n"
+    head += f"Authorization: Bearer {engine.token}\r\n".encode()
     address = ("127.0.0.1", engine.port)
     with socket.create_connection(address, 30) as in_head, socket.create_connection(address, 30) as in_body:
         in_head.sendall(head)

@@ -54,6 +54,7 @@ CREATE TABLE lanes (
     blocked_until DOUBLE PRECISION NOT NULL DEFAULT 0,
     error TEXT
 );
+CREATE INDEX lanes_with_breakers ON lanes (id) WHERE breaker IS NOT NULL;
 
 CREATE TABLE rates (
     rule TEXT PRIMARY KEY,
