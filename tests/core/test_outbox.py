@@ -143,7 +143,7 @@ def test_odd_values_in_any_field_never_crash_the_engine(rig):
     found = rig.status()
     assert found.total_failures + found.rejected == len(messages)
     assert [lane.error for lane in found.lanes if lane.error] == []
-    assert len(rig.broker.bodies) == found.decisions["retry"] > 0
+    assert len(rig.broker.bodies) + found.pending == found.decisions["retry"] > 0
 
 
 def test_replicas_given_the_same_events_decide_and_send_each_once(rigs):
