@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import big_ledger, dry_runs, latency, throughput
+from benchmarks import adapters, big_ledger, dry_runs, latency, throughput
 from benchmarks.chart import chart
 from rules_engine.daemon.logs import configure_logs
 
@@ -23,6 +23,7 @@ BENCHMARKS = {
         big_ledger.big_ledger,
         dry_runs.commands,
         throughput.sizes,
+        adapters.adapters,
     )
 }
 

@@ -16,6 +16,7 @@ from tests.support import services
 from tests.support.daemon import Daemon
 
 JOBS = 1_000_000
+PAGES = ["", "causes", "rules", "jobs?state=retrying", "job?id=ID", "redrive?preview=1"]
 
 
 def fill(url, seed):
@@ -46,8 +47,6 @@ def big_ledger(seed, folder):
             status = daemon.get(path)[0]
             assert status == 200, f"{path} answered {status}"
 
-        for path in CONSOLE_PAGES:
-            yield seconds(f"GET {path} on that ledger", timed(get, path.replace("ID", job_id)), 1)
-
-
-CONSOLE_PAGES = ["/metrics", "/console/"]
+        yield seconds("`/metrics` on that ledger", timed(get, "/metrics"), 1)
+        took, page = max((timed(get, f"/console/{page}".replace("ID", job_id)), page) for page in PAGES)
+        yield seconds("The console's slowest page on that ledger", took, 1)._replace(detail=f"`/console/{page}`")

@@ -62,8 +62,7 @@ class Daemon:
         self.broker = Broker(settings.broker) if isinstance(settings.broker, str) else settings.broker
         loaded = fingerprint(settings.rules)
         rules = load_rules(settings.rules)
-        self.ledger = open_ledger(settings.ledger, create=True)
-        self.ledger.admit_daemon()
+        self.ledger = open_ledger(settings.ledger, create=True, as_daemon=True)
         self.engine = Engine(self.ledger, rules, self.broker.priorities, lease=settings.lease, shadow=settings.shadow)
         self.intake = Intake(self.engine, self.broker, settings.events_queue)
         self.reloader = Reloader(self.engine, settings.rules, loaded)

@@ -11,12 +11,14 @@ MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 VERSIONS_TABLE = "rules_engine_migrations"
 
 
-def open_ledger(url: str, *, create: bool = False, clock: Clock | None = None) -> Ledger:
+def open_ledger(url: str, *, create: bool = False, as_daemon: bool = False, clock: Clock | None = None) -> Ledger:
     """Open a ledger and migrate it. One that does not exist is an error, unless `create` is set."""
     ledger = _unopened(url, create, clock)
     try:
         with ledger.read() as tx:
             applied = _applied(tx, create)
+        if as_daemon:
+            ledger.admit_daemon()  # first, or a newer release would migrate the ledger under a running one
         if len(applied) < len(MIGRATIONS):
             ledger.write(lambda tx: _migrate(tx, create))
     except BaseException:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from rules_engine.causes import without_secrets
 from rules_engine.decisions import Order
 from rules_engine.ledger.database import Ledger, Transaction, storable
 from rules_engine.ledger.holds import Hold, holds_since
@@ -77,6 +78,7 @@ def _who(execution: str | None, worker: str | None) -> str:
 
 
 def _record_line(at: float, kind: str, detail: Detail) -> Line:
+    detail.error = detail.error and without_secrets(detail.error)
     parts = [detail.reason]
     if kind == "retry":
         parts.insert(0, f"in {format_duration(detail.delay or 0)} at priority {detail.priority}")

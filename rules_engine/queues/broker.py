@@ -57,14 +57,14 @@ class Broker:
     def priorities(self) -> Priorities:
         return Priorities(steps=self.priority_steps) if self.kind == "redis" else Priorities(self.max_priority)
 
-    def connection(self) -> Any:
+    def connection(self, heartbeat: float = TIMEOUT) -> Any:
         """A kombu Connection that has not connected yet. With TLS, it verifies the certificate and the name."""
         url = self._urls[self._failures % len(self._urls)]
         options: dict[str, Any] = {"max_retries": 0, "read_timeout": TIMEOUT, "write_timeout": TIMEOUT}
         if self.kind == "redis":
             options = {"max_retries": 0, "socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
             options |= {"priority_steps": list(self.priority_steps), "global_keyprefix": self.redis_prefix}
-        connection = kombu.Connection(url, heartbeat=TIMEOUT, connect_timeout=TIMEOUT / 2, transport_options=options)
+        connection = kombu.Connection(url, heartbeat=heartbeat, connect_timeout=TIMEOUT / 2, transport_options=options)
         if url.startswith(("amqps:", "rediss:")):
             in_url = connection.ssl if "ssl_" in url and isinstance(connection.ssl, dict) else {}
             connection.ssl = self._tls(connection.hostname) | in_url

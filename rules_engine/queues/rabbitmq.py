@@ -6,6 +6,7 @@ kombu makes the connections. Messages go through its py-amqp channel, since wrap
 import io
 import re
 import struct
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,15 +23,18 @@ from rules_engine.queues.broker import MOST_BYTES_IN_A_BATCH, MOST_IN_A_BATCH, T
 from rules_engine.queues.sending import Undelivered
 
 _MOMENT = 0.0002  # py-amqp spins on half a frame if its timeout is 0
+# The broker takes back a frozen replica's events after two or three of these. A false alarm only costs a redelivery.
+_INBOX_HEARTBEAT = 1
+_LONGEST_BATCH = 6 * TIMEOUT
 _ERRORS = (OSError, amqp.AMQPError, KombuError)
 
 
 class _Link:
     """A connection and its one channel."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, heartbeat: float = TIMEOUT) -> None:
         self.broker = broker
-        self.owner = broker.connection()
+        self.owner = broker.connection(heartbeat)
         with self.failing():
             self.channel = self.owner.channel()
         self.channel.auto_decode = False
@@ -77,7 +81,9 @@ def _read_ahead(transport: Any) -> None:
 
 class RabbitInbox:
     def __init__(self, broker: Broker, queue: str) -> None:
-        self._link = _Link(broker)
+        self._link = _Link(broker, _INBOX_HEARTBEAT)
+        self._in_use, self._closed = threading.Lock(), threading.Event()
+        self._beaten_at = self._heard_at = self._received_at = time.monotonic()
         self._arrived: list[Any] = []
         self._last_tag = 0
         channel = self._link.channel
@@ -89,15 +95,23 @@ class RabbitInbox:
                 channel.queue_declare(queue, durable=True, auto_delete=False)
             channel.basic_qos(0, 3 * MOST_IN_A_BATCH, False)
             channel.basic_consume(queue, callback=self._arrived.append)
+        threading.Thread(target=self._beat_during_batches, name="inbox-heartbeat", daemon=True).start()
 
     def receive(self, wait: float) -> list[bytes]:
         link, arrived, size = self._link, self._arrived, 0
-        with link.failing():
-            link.connection.heartbeat_tick()
+        with self._in_use, link.failing():
+            self._beat()
+            frames = link.connection.bytes_recv
             more = bool(arrived) or link.drain(wait)
             while more and len(arrived) < MOST_IN_A_BATCH and size < MOST_BYTES_IN_A_BATCH:
                 size += len(arrived[-1].body) if arrived else 0
+                self._beat()
                 more = link.drain(_MOMENT)
+            self._received_at = time.monotonic()
+            if link.connection.bytes_recv != frames:
+                self._heard_at = self._received_at
+            elif self._received_at - self._heard_at > TIMEOUT:
+                raise TimeoutError(f"no heartbeat in {TIMEOUT:g} s")
         if arrived:
             self._last_tag = arrived[-1].delivery_tag
         bodies = [message.body or b"" for message in arrived]
@@ -105,11 +119,25 @@ class RabbitInbox:
         return bodies
 
     def acknowledge(self) -> None:
-        with self._link.failing():
+        with self._in_use, self._link.failing():
             self._link.channel.basic_ack(self._last_tag, multiple=True)
 
     def close(self) -> None:
-        self._link.close()
+        self._closed.set()
+        with self._in_use:
+            self._link.close()
+
+    def _beat(self) -> None:
+        if time.monotonic() - self._beaten_at > _INBOX_HEARTBEAT / 4:
+            self._beaten_at = time.monotonic()
+            self._link.connection.send_heartbeat()
+
+    def _beat_during_batches(self) -> None:
+        """A slow commit keeps its events. One that hangs gives them up."""
+        while not self._closed.wait(_INBOX_HEARTBEAT / 3):
+            with self._in_use, suppress(*_ERRORS):  # The next call meets the same error, and reports it.
+                if self._link.connection.connected and time.monotonic() - self._received_at < _LONGEST_BATCH:
+                    self._beat()
 
 
 class RabbitPublisher:

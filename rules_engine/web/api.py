@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from fastapi import FastAPI, Request
@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from rules_engine.daemon.engine import Call, Engine
 from rules_engine.errors import BadEvent
-from rules_engine.events import STARTED
+from rules_engine.events import STARTED, EventKind
 from rules_engine.queues.json_text import inner_texts, parse_json
 from rules_engine.queues.plain import PlainEvent
 from rules_engine.queues.reading import read_document
@@ -19,6 +19,7 @@ from rules_engine.queues.reading import read_document
 MOST_EVENTS_IN_A_LIST = 10_000
 
 _FIELDS = msgspec.json.schema(PlainEvent)["$defs"]["PlainEvent"]["properties"]
+_FIELDS["event"] = {"enum": list(get_args(EventKind))}
 _IDENTITY = ["job_id", "attempt", "execution"]
 _REFUSALS = {400: "The body is not usable; `reason` says why", 401: "No token, or a wrong one"}
 _REFUSALS |= {413: "The body is too large", 503: "Come back after `Retry-After` seconds"}
