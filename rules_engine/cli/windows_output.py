@@ -28,7 +28,7 @@ def _print_window(window: WindowView) -> None:
     say(f"Next opening: {_clock(window, window.next_opening)}")
     if window.share_met is not None:
         say(f"Commitments met: {window.commitments_met} of {window.commitments} ({window.share_met:.1%})")
-    say(f"Trend: {_trend(window)}")
+    say(f"Trend: {trend_words(window)}")
     for run in [*window.unfinished, *filter(None, [window.tonight])]:
         _print_run(window, run)
     if any(job.runtimes for job in window.jobs):
@@ -78,7 +78,7 @@ def _print_run(window: WindowView, run: RunView) -> None:
     )
 
 
-def _trend(window: WindowView) -> str:
+def trend_words(window: WindowView) -> str:
     if window.per_month is None:
         return "too few finished runs to tell"
     latest = max(run.night for run in window.runs)

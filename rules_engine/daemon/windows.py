@@ -1,6 +1,5 @@
 """Batch windows in the daemon: gates and deadlines inside each transaction, and a loop for what the clock brings."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -31,16 +30,15 @@ log = structlog.get_logger()
 
 # Cron fires at the very opening, by a clock that may be ahead of the ledger's.
 CRON_CLOCK_AHEAD = 30.0
-_TIME_TO_CATCH_UP = 3.0
+_WORKERS_RETURN_IN = 12.0  # They try an absent engine every ten seconds.
+_LONGEST_CATCH_UP = 60.0
 _BATCH = 100
 
 
 def attach(daemon: "Daemon", path: Path) -> None:
     watch = Watch(daemon.engine, load_windows(path))
     daemon.engine.watcher = watch
-    # Completions that waited while the daemon was down must be heard before a run is called late.
-    caught_up_at = time.monotonic() + _TIME_TO_CATCH_UP
-    daemon.add_loop("windows", lambda: watch.work(alerting=time.monotonic() > caught_up_at), every=0.5)
+    daemon.add_loop("windows", watch.work, every=0.5)
     prune = partial(stored.prune_windows, keep=daemon.settings.keep)
     daemon.add_loop("windows-pruning", lambda: daemon.ledger.write(prune), every=3600)
     daemon.app.get(
@@ -53,7 +51,7 @@ def attach(daemon: "Daemon", path: Path) -> None:
 class Watch:
     def __init__(self, engine: Engine, windows: Sequence[Window]) -> None:
         self._engine, self._ledger = engine, engine.ledger
-        self._ledger.write(lambda tx: stored.define(tx, windows))
+        self._is_restart, self._since = self._ledger.write(lambda tx: (stored.define(tx, windows), tx.now))
         self._use(windows)
 
     def current_run(self, type: str = "") -> dict[str, str]:
@@ -70,7 +68,7 @@ class Watch:
         with stored.changing_book(tx, window.name) as book:
             if not book or job_type not in book.window.jobs:
                 return None
-            answer = jobs.gate(book, step, call, in_doubt=bool(stored.changed_elsewhere(tx, window.name)))
+            answer = jobs.gate(book, step, call, in_doubt=lambda: bool(stored.changed_elsewhere(tx, window)))
             if answer:
                 book.follow(step, held_by=answer.reason if answer.retry_after else None)
             elif (known := stored.member(tx, call.job_id)) and known.held_by:
@@ -96,12 +94,12 @@ class Watch:
                 if book and job.type in book.window.jobs:
                     book.follow(step, event)
 
-    def work(self, *, alerting: bool = True) -> float | None:
+    def work(self) -> float | None:
         """Looks without locking, and writes only where there is something to do."""
         with self._ledger.read() as tx:
             books = stored.read_books(tx)
             behind = {book.window.name: _needing_attention(tx, book) for book in books}
-            due = [book.window.name for book in books if alerting and (take_alerts(book, tx.now) or book.has_changed())]
+            due = [book.window.name for book in books if self._has_news(book, tx.now)]
         self._use([book.window for book in books])  # Another replica may have started with a newer file.
         for name, job_ids in behind.items():
             if job_ids:
@@ -112,6 +110,15 @@ class Watch:
                 for alert in self._ledger.write(partial(self._raise, name)):
                     log.warning(alert.alert, window=alert.window, run=alert.run, job=alert.job, message=alert.message)
         return 0.01 if any(len(job_ids) > _BATCH for job_ids in behind.values()) else None
+
+    def _has_news(self, book: stored.StoredBook, now: float) -> bool:
+        """Reports that waited for this daemon, in spools or in the queue, may yet clear a run that looks late."""
+        is_busy = now - (self._engine.last_event_at or 0) < 1
+        patience = _LONGEST_CATCH_UP if is_busy else _WORKERS_RETURN_IN * self._is_restart
+        alerts = take_alerts(book, now)
+        if now - self._since < patience and any(alert.time < self._since for alert in alerts):
+            return False
+        return book.has_changed()
 
     def _use(self, windows: Sequence[Window]) -> None:
         self._by_type: dict[str | None, Window] = {job: window for window in windows for job in window.jobs}
@@ -135,7 +142,7 @@ class Watch:
 
 def _needing_attention(tx: Transaction, book: stored.StoredBook) -> list[str]:
     window = book.window
-    found = [each.job_id for each in stored.changed_elsewhere(tx, window.name) if each.type in window.jobs]
+    found = [each.job_id for each in stored.changed_elsewhere(tx, window)]
     for run in book.runs.values():
         if wanted := jobs.follows_upstream(book, run):
             members = stored.unfinished_members(tx, window.name, run.name)

@@ -109,7 +109,9 @@ class _Pass:
         book = self.book_of[report.type]
         self._advance(book, report.time)
         old_type, old_run, was = self._members.get(report.job_id, (None, None, None))
-        run = report.run or (old_run if was != "completed" or report.state == was else None)
+        if was == report.state == "completed":
+            return
+        run = report.run or (old_run if was != "completed" else None)
         run = run or (None if was else self._named_runs.get(report.job_id)) or str(night_at(book.window, report.time))
         job = Job(report.job_id, report.state, type=report.type, run=run)
         seen = sighting(job, was, report.time, Event(event=report.kind, job_id=job.job_id, duration=report.duration))

@@ -65,6 +65,8 @@ class StoredBook(Book):
         """Bring the job's run up to date with it. The job and the books must be locked."""
         job, tx = step.job, self._tx
         known = member(tx, job.job_id)
+        if known and known.state == job.state == "completed":
+            return
         seen = sighting(job, None, step.now, event)
         if known and (known.window, known.run, known.type) == (self.window.name, seen.run, seen.type):
             seen.was = known.state
@@ -113,8 +115,9 @@ def changing_book(tx: Transaction, name: str) -> Iterator[StoredBook | None]:
         book.store()
 
 
-def define(tx: Transaction, windows: Sequence[Window]) -> None:
-    """Make these the ledger's windows. A new one is watched from the first night that is not yet due."""
+def define(tx: Transaction, windows: Sequence[Window]) -> bool:
+    """Make these the ledger's windows, and say whether it had any. A new one begins on the first night not yet due."""
+    had_any = tx.value("SELECT 1 FROM windows LIMIT 1") is not None
     for window in windows:
         with changing_book(tx, window.name) as book:
             if book is None:
@@ -130,8 +133,7 @@ def define(tx: Transaction, windows: Sequence[Window]) -> None:
     for (name,) in tx.rows("SELECT name FROM windows"):
         if all(window.name != name for window in windows):
             tx.rows("DELETE FROM windows WHERE name = ?", name)
-            tx.rows("DELETE FROM window_jobs WHERE window_name = ?", name)
-            tx.rows("UPDATE window_runs SET live = 0 WHERE window_name = ?", name)
+    return had_any
 
 
 def _first_night(window: Window, tx: Transaction) -> date:
@@ -148,11 +150,11 @@ def unfinished_members(tx: Transaction, window: str, run: str) -> list[Member]:
     return [Member(*row) for row in tx.rows(query, window, run)]
 
 
-def changed_elsewhere(tx: Transaction, window: str) -> list[Member]:
+def changed_elsewhere(tx: Transaction, window: Window) -> list[Member]:
     """Jobs that `resolve`, `cancel`, `redrive` or an expiry has changed since their runs last saw them."""
     query = f"""{_MEMBERS} WHERE window_name = ? AND state <> 'completed'
                 AND state <> (SELECT state FROM jobs WHERE jobs.job_id = window_jobs.job_id)"""
-    return [Member(*row) for row in tx.rows(query, window)]
+    return [each for row in tx.rows(query, window.name) if (each := Member(*row)).type in window.jobs]
 
 
 def latest_runs(tx: Transaction, window: str, most: int) -> list[Run]:
@@ -166,4 +168,4 @@ def prune_windows(tx: Transaction, keep: float) -> None:
     tx.serialise("windows")
     tx.rows("DELETE FROM window_jobs WHERE state = 'completed' AND seen_at < ?", tx.now - max(keep, 7 * DAY))
     tx.rows("DELETE FROM window_jobs WHERE seen_at < ?", tx.now - RUNS_KEPT_FOR)
-    tx.rows("DELETE FROM window_runs WHERE live = 0 AND opens < ?", tx.now - RUNS_KEPT_FOR)
+    tx.rows("DELETE FROM window_runs WHERE opens < ?", tx.now - RUNS_KEPT_FOR)

@@ -13,7 +13,7 @@ from rules_engine.windows.run import BROKEN, DONE, Run, Slot
 _ROUNDING = 1.0  # of a time less a duration
 _WORDS = {
     "pending": "has not started",
-    "waiting": "waits at its gate",
+    "waiting": "has not started",
     "running": "is still running",
     "retrying": "waits for a retry",
     "uncertain": "needs `resolve`",

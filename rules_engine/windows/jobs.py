@@ -1,5 +1,7 @@
 """What belonging to a run means for a job: its deadline, its gate, and its fate when a predecessor fails."""
 
+from collections.abc import Callable
+
 from rules_engine.decisions import Answer
 from rules_engine.events import FAILED, FAILURES, STARTED, Event
 from rules_engine.policy.actions import call_off, why_no_rerun
@@ -7,7 +9,7 @@ from rules_engine.policy.job import CALLED_OFF, Job, State
 from rules_engine.policy.orders import issue_retry
 from rules_engine.policy.step import Step
 from rules_engine.windows.book import Book, Sighting
-from rules_engine.windows.calendar import night_at, run_name
+from rules_engine.windows.calendar import night_at, night_named, run_name
 from rules_engine.windows.run import BROKEN, DONE, LEASED, Run, Slot
 
 ASK_AGAIN = 1.0
@@ -23,12 +25,13 @@ def place(book: Book, step: Step, event: Event) -> Run | None:
         return None
     if job.state == "completed" and event.attempt and event.event in (STARTED, *FAILURES):
         step.see_attempt(event.attempt)  # A rerun forgets its run, and must do so before it is given one.
-    if job.state == "completed" and not (job.run or event.run):
-        return None  # Late word of a job long gone says nothing about tonight.
+    if job.state == "completed":
+        return None  # Late word of it, or its id used again, must not count for tonight.
     moment = step.now if event.time is None or event.time > step.now + _CLOCK_AHEAD else event.time
     job.type = event.type or job.type
-    job.run = event.run or job.run or str(night_at(book.window, job.began or moment))
-    run = book.run(run_name(job.run), step.now)
+    is_stale = (event.attempt or job.attempt) < job.attempt
+    job.run = (is_stale and job.run) or event.run or job.run or str(night_at(book.window, job.began or moment))
+    run = book.run(run_name(job.run), step.now if night_named(job.run) else min(moment, step.now))
     job.deadline, job.runtime = run.hours.due, book.time_needed(str(job.type))
     return run
 
@@ -47,20 +50,20 @@ def sighting(job: Job, was: State | None, now: float, event: Event | None = None
     return seen
 
 
-def gate(book: Book, step: Step, call: Event, *, in_doubt: bool) -> Answer | None:
+def gate(book: Book, step: Step, call: Event, *, in_doubt: Callable[[], bool]) -> Answer | None:
     """Hold or refuse a start. None leaves it to the usual checks. `in_doubt`: the book lags behind some job."""
     job, attempt = step.job, call.attempt or 1
     if not (run := place(book, step, call)):
         return None
     step.see_attempt(attempt)
-    is_over = job.state in ("completed", "cancelled", "skipped") or job.has_decided(attempt, FAILED)
+    is_over = job.state in ("cancelled", "skipped") or job.has_decided(attempt, FAILED)
     if is_over or job.lease or job.claim or attempt < job.attempt:
         return None
     if skipped := run.slots.get(str(job.type), Slot()).skipped:
         return _refuse(step, call, "skipped", f"{job.type!r} is skipped in run {run.name} {skipped}")
     if run.abandoned:
         return _refuse(step, call, "cancelled", f"run {run.name} was abandoned {run.abandoned}")
-    if (reason := why_upstream_failed(book, run, str(job.type))) and not in_doubt:
+    if (reason := why_upstream_failed(book, run, str(job.type))) and not in_doubt():
         return _refuse(step, call, "upstream_failed", reason)
     if job.state == "upstream_failed" and not reason:
         _reopen(step)

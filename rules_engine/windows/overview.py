@@ -16,7 +16,7 @@ from rules_engine.windows.schema import WEEKDAYS
 from rules_engine.windows.trends import trend
 
 MOST_RUNS = 366
-RunState = Literal["pending", "waiting", "active", "failed", "completed", "partial", "abandoned"]
+RunState = Literal["pending", "waiting", "active", "lapsed", "failed", "completed", "partial", "abandoned"]
 
 
 class JobView(Struct):
@@ -140,7 +140,7 @@ def _state(book: Book, run: Run) -> RunState:
     if run.abandoned:
         return "abandoned"
     if run.active_since is not None:
-        return "active"
+        return "lapsed" if run.lapsed else "active"
     if run.finished is not None:
         return "partial" if run.partial else "completed"
     standings = run.standings(book.window).values()
@@ -155,7 +155,7 @@ def _summary(book: Book, run: Run, now: float) -> RunSummary:
     # A night that was called off before it opened was never promised.
     promised = run.watched and not (run.abandoned and run.abandoned.at < opens)
     met = run.met if promised and (run.finished is not None or run.abandoned or now > due) else None
-    alerts = sorted(run.raised, key=run.raised.__getitem__)
+    alerts = list(dict.fromkeys(key.partition(" ")[0] for key in sorted(run.raised, key=run.raised.__getitem__)))
     return RunSummary(run.name, run.night, _state(book, run), opens, closes, due, run.finished, used, met, alerts)
 
 
