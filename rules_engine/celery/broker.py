@@ -7,6 +7,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, TypeVar
 
+from celery.exceptions import SoftTimeLimitExceeded
 from kombu.exceptions import ChannelError
 from kombu.messaging import Producer
 
@@ -25,6 +26,16 @@ class BrokerLink:
         # By process: a fork must neither use nor close its parent's connection.
         self._locks: dict[int, threading.Lock] = {}
         self._connections: dict[int, Any] = {}
+
+    def routing(self) -> dict[str, Any]:
+        """What the engine needs in order to reach this app's workers. An ending runs nothing, so it may go first."""
+        if self.is_amqp:
+            return {"first_priority": 255}
+        from kombu.transport.redis import Channel  # A RabbitMQ app may lack what it imports.
+
+        options = self._app.conf.broker_transport_options
+        steps, sep = (options.get(name, getattr(Channel, name)) for name in ("priority_steps", "sep"))
+        return {"first_priority": 0, "redis_lists": {"steps": list(steps), "sep": sep}}
 
     def publish(self, body: bytes) -> None:
         """Returns once the broker has the report in the events queue."""
@@ -66,10 +77,10 @@ class BrokerLink:
     def _use(self, call: Callable[[Any], T]) -> T:
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
-            if pid in self._connections:
-                # It may have been dropped while idle. The engine takes a repeated report as one.
-                with suppress(Exception):
-                    return self._try(pid, call)
+            # An idle connection may have been dropped, and the task's soft time limit may strike at any moment.
+            # The engine takes a repeated report as one.
+            with suppress(Exception if pid in self._connections else SoftTimeLimitExceeded):
+                return self._try(pid, call)
             return self._try(pid, call)
 
     def _try(self, pid: int, call: Callable[[Any], T]) -> T:

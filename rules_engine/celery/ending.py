@@ -37,7 +37,7 @@ class GiveUp(Task):  # type: ignore[misc]
     def run(self, /, *args: Any, **kwargs: Any) -> None:
         request = self.request
         ending, name = str(request.get(wire.ENDING)), request.get(wire.TASK)
-        if packed := request.get(wire.ERROR):
+        if (packed := request.get(wire.ERROR)) and not ending.startswith("resolved"):
             error = unpack(packed)
         else:
             error = TaskEnded(ending) if ending.startswith(_NOT_A_LOSS) else WorkerLostError(f"Worker lost; {ending}")

@@ -8,16 +8,14 @@ from celery import current_task, states
 from celery.exceptions import Ignore, Reject, Retry
 
 from rules_engine.celery import TaskEnded
-from rules_engine.celery.delivery import Delivery
+from rules_engine.celery.delivery import Delivery, acceptable
 from rules_engine.celery.errors import Skipped
 from rules_engine.celery.reporter import Reporter, is_guarded, log, stored_state
 from rules_engine.errors import RulesEngineError
 from rules_engine.worker import EngineUnavailable, Execution, Refused, Rejected
 from rules_engine.worker.bodies import join_object, members_of
-from rules_engine.worker.client import MOST_BODY_BYTES
 
 _EXECUTION = "_rules_engine_execution"
-_ROOM_FOR_THE_REST = 64 * 1024
 # How the engine's refusals begin when nobody is working on the job any more.
 _JOB_IS_OVER = ("the job is already", "its caller has already")
 
@@ -67,8 +65,10 @@ def claim_current() -> int | None:
 
 def _begin(task: Any, delivery: Delivery, reporter: Reporter) -> Execution:
     start = delivery.report("job-started", **reporter.resending_details(delivery))
-    if len(join_object(members_of(start))) > MOST_BODY_BYTES - _ROOM_FOR_THE_REST:
-        raise NotStarted(TaskEnded(f"a guarded task's message must fit in a report of {MOST_BODY_BYTES:,} bytes"))
+    try:
+        acceptable(start)
+    except ValueError as error:
+        raise NotStarted(TaskEnded(f"this task cannot be guarded: {error}")) from None
     fields = ("job_id", "attempt", "queue", "priority", "type", "worker", "execution")
     execution = Execution(
         client=reporter.client,

@@ -10,10 +10,9 @@ from celery import signals, states
 from celery.exceptions import Retry
 
 from rules_engine.celery.broker import BrokerLink
-from rules_engine.celery.delivery import Delivery, Report
+from rules_engine.celery.delivery import Delivery, Report, acceptable
 from rules_engine.celery.errors import pack
 from rules_engine.worker import Client, EngineUnavailable
-from rules_engine.worker.client import MOST_BODY_BYTES
 from rules_engine.worker.failures import describe
 
 log = logging.getLogger("rules_engine.celery")
@@ -44,8 +43,7 @@ class Reporter:
         return self._client or Client.default()
 
     def resending_details(self, delivery: Delivery) -> dict[str, Any]:
-        # An ending runs nothing, so its caller need not wait for the backlog.
-        return delivery.for_resending() | {"first_priority": 255 if self.broker.is_amqp else 0}
+        return delivery.for_resending() | self.broker.routing()
 
     def defer(
         self, task: Any, request: Any, delivery: Delivery, einfo: Any, error: BaseException, **members: Any
@@ -57,9 +55,7 @@ class Reporter:
             said = describe(error)
             details = self.resending_details(delivery) | {"owed": members.pop("owed", False)}
             report = said | delivery.report("job-failed", **details, error=pack(error, said["traceback"])) | members
-            body = json.dumps(report).encode()
-            if len(body) > MOST_BODY_BYTES:
-                raise ValueError(f"its report of {len(body):,} bytes is over the limit of {MOST_BODY_BYTES:,}")
+            body = acceptable(report)
             # First, or it could overwrite the outcome of a quick retry.
             if stores_errors(task, request):
                 with suppress(Exception):

@@ -20,6 +20,7 @@ from rules_engine.celery.errors import Deferred, Handled
 from rules_engine.celery.reporter import Reporter, is_guarded, stored_state
 from rules_engine.celery.running import DELIVERY, start_mark
 
+_FAR_OFF = 250e9  # the year 9892; the engine reads no later time
 _HOW_IT_EXITED = re.compile(r"(signal|exitcode) (\d+)")
 
 
@@ -63,7 +64,7 @@ class ReportingRequest(Request):  # type: ignore[misc]
             self._content_encoding,
             message.headers,
             message.properties,
-            self._expires and self._expires.timestamp(),
+            self._expires and min(max(self._expires.timestamp(), 0), _FAR_OFF),
             bool(self._delivery_info["redelivered"]),
         )
         is_retry = wire.ATTEMPT in message.headers and delivery.attempt > 1

@@ -18,7 +18,7 @@ from rules_engine.decisions import Order
 from rules_engine.errors import BadEvent
 from rules_engine.events import COMPLETED, Event
 from rules_engine.queues import plain
-from rules_engine.queues.adapter import Adapter, Outgoing
+from rules_engine.queues.adapter import Adapter, Outgoing, RedisLists
 from rules_engine.queues.json_text import digest
 
 # What a broker added on the way. It says nothing true about a new message.
@@ -43,6 +43,7 @@ class Details(Struct, gc=False):
     error: Annotated[str, Meta(max_length=wire.MOST_ERROR_BYTES)] | None = None  # for the plug-in to raise again
     expires: Annotated[float, Meta(ge=0, lt=253e9)] | None = None
     first_priority: Annotated[int, Meta(ge=0, le=255)] | None = None
+    redis_lists: RedisLists | None = None
     turn: Annotated[int, Meta(ge=0, le=1_000_000_000)] = 0
     owed: bool = False
     called_off: ShortText | None = None
@@ -56,8 +57,10 @@ def read(document: dict[str, Any], message: bytes) -> Event:
         raise BadEvent(f"`celery`: {error}".replace("`$.", "`")) from None
     event.adapter, event.turn, event.owed, event.payload_digest = ADAPTER.name, given.turn, given.owed, None
     event.called_off = given.called_off if event.event == COMPLETED else None
+    if given.redis_lists and not given.redis_lists.steps:
+        raise BadEvent("`celery.redis_lists.steps` is empty")
     if task := given.message:
-        if not (given.fingerprint and all(isinstance(task.headers.get(name), str) for name in ("task", "id"))):
+        if not (given.fingerprint and task.headers.keys() >= {"task", "id"}):
             raise BadEvent("`celery` needs a `fingerprint`, and its message the headers `task` and `id`")
         if unknown := task.properties.keys() - wire.PROPERTIES:
             raise BadEvent(f"`celery.message.properties` holds {min(unknown)!r}, which cannot be resent")
@@ -97,6 +100,7 @@ def write(order: Order, source: bytes | None) -> Outgoing:
         content_encoding=task["content_encoding"],
         headers=headers,
         properties=task.get("properties", {}),
+        redis_lists=msgspec.convert(given.get("redis_lists"), RedisLists | None),
     )
 
 
