@@ -1,0 +1,87 @@
+"""A HySDS cluster: Mozart's status index, its Redis, and the queues of its recent jobs."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from rules_engine.doctor.findings import Finding, listed
+from rules_engine.errors import RulesEngineError
+from rules_engine.history.search import RULES_INDEX
+from rules_engine.queues.hysds.search_client import SearchClient, SearchError
+from rules_engine.queues.hysds.status_index import STATUS_ALIAS
+from rules_engine.queues.hysds.status_keys import StatusKeys
+from rules_engine.rules.hysds_import import RETRY_JOB
+
+_TIMEOUT = 10.0
+_RECENT = 200
+
+
+def check_hysds(
+    search_url: str, redis_url: str | None, api_key: str | None, ca_cert: Path | None
+) -> tuple[list[Finding], set[str]]:
+    """Also gives the queues of the latest jobs."""
+    findings: list[Finding] = []
+    jobs: list[dict[str, Any]] = []
+    try:
+        client = SearchClient(
+            search_url, api_key=api_key, ca_cert=ca_cert, default_index=STATUS_ALIAS, timeout=_TIMEOUT
+        )
+        with closing(client):
+            jobs = _latest_jobs(client)
+            findings.append(
+                Finding("ok" if jobs else "warning", "hysds", f"{client.name} has {'' if jobs else 'no '}jobs")
+            )
+            findings += _check_trigger_rules(client)
+    except SearchError as error:
+        findings.append(Finding("problem", "hysds", str(error)))
+    findings.append(_check_redis(redis_url, ca_cert, jobs))
+    queues = (job.get("job", {}).get("job_info", {}).get("job_queue") for job in jobs)
+    return findings, {queue for queue in queues if isinstance(queue, str)}
+
+
+def _sources(answer: dict[str, Any]) -> list[dict[str, Any]]:
+    return [hit.get("_source", {}) for hit in answer.get("hits", {}).get("hits", ())]
+
+
+def _latest_jobs(client: SearchClient) -> list[dict[str, Any]]:
+    search = {
+        "size": _RECENT,
+        "query": {"term": {"resource": "job"}},
+        "sort": [{"@timestamp": {"order": "desc", "unmapped_type": "date"}}],
+        "_source": ["uuid", "payload_id", "job.job_info.job_queue"],
+    }
+    open_ones = {"ignore_unavailable": "true", "allow_no_indices": "false"}
+    return _sources(client.call("POST", client.index, "_search", body=search, **open_ones))
+
+
+def _check_trigger_rules(client: SearchClient) -> list[Finding]:
+    search = {"size": 10_000, "_source": ["rule_name", "enabled", "job_type"]}
+    try:
+        rules = _sources(client.call("POST", RULES_INDEX, "_search", body=search))
+    except SearchError as error:
+        if error.kind == "index_not_found_exception":
+            return []
+        return [Finding("warning", "hysds", f"its own trigger rules could not be read: {error}")]
+    names = [
+        str(rule.get("rule_name"))
+        for rule in rules
+        if rule.get("enabled") and str(rule.get("job_type")).startswith(RETRY_JOB)
+    ]
+    remedy = "Disable them in Figaro, unless the engine runs with --shadow."
+    return [Finding("warning", "hysds", f"its own retry rules are still on: {listed(names)}", remedy)] if names else []
+
+
+def _check_redis(url: str | None, ca_cert: Path | None, jobs: list[dict[str, Any]]) -> Finding:
+    if not url:
+        return Finding("warning", "hysds", "without Mozart's Redis, no job can be resubmitted", "Give --hysds-redis.")
+    try:
+        with closing(StatusKeys(url, ca_cert=ca_cert, timeout=_TIMEOUT)) as keys:
+            known = any(keys.task(str(job.get("uuid")), str(job.get("payload_id"))).status for job in jobs or [{}])
+    except (RulesEngineError, redis.RedisError, OSError) as error:
+        return Finding("problem", "hysds", f"Mozart's Redis: {error}")
+    if jobs and not known:
+        text = "this Redis knows none of the latest jobs, so it may not be Mozart's"
+        return Finding("warning", "hysds", text, "Check the host and database in --hysds-redis.")
+    return Finding("ok", "hysds", "Mozart's Redis answers")

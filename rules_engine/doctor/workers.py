@@ -1,0 +1,103 @@
+"""Celery's workers, as they describe themselves. Celery need not be installed here."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from rules_engine.celery import wire
+from rules_engine.doctor.findings import Finding, listed
+from rules_engine.doctor.probe import Probe
+from rules_engine.queues.broker import Broker
+from rules_engine.queues.hysds.tasks import RUN_JOB
+from rules_engine.times import format_duration
+
+# kombu's defaults on Redis
+_STEPS = (0, 3, 6, 9)
+_VISIBILITY = 3600
+_SHORT_VISIBILITY = 300
+
+
+class Worker(NamedTuple):
+    name: str
+    tasks: list[str]
+    queues: list[str]
+    settings: dict[str, Any] | None  # None if it stopped answering
+    plugin: dict[str, Any] | None
+
+
+def find_workers(probe: Probe, exchange: str, wait: float) -> list[Worker]:
+    registered = probe.ask_celery(exchange, "registered", wait)
+    tasks = {name: [str(task).partition(" [")[0] for task in found or ()] for name, found in registered.items()}
+    if not tasks:
+        return []
+    queues, settings = (probe.ask_celery(exchange, command, wait, len(tasks)) for command in ("active_queues", "conf"))
+    # A worker without the plug-in logs an error at a command that it does not know, so it is not asked.
+    equipped = [name for name in tasks if wire.GIVE_UP_TASK in tasks[name]]
+    plugins = probe.ask_celery(exchange, wire.INSPECT_COMMAND, wait + 2, only=equipped) if equipped else {}
+    return [
+        Worker(
+            name, tasks[name], [queue["name"] for queue in queues.get(name, ())], settings.get(name), plugins.get(name)
+        )
+        for name in sorted(tasks)
+    ]
+
+
+def check_workers(workers: list[Worker], broker: Broker, events_queue: str) -> Iterator[Finding]:
+    """A finding that several workers share is given once."""
+    shared: dict[Finding, list[str]] = defaultdict(list)
+    for worker in workers:
+        for finding in _check_plugin(worker, events_queue):
+            shared[finding].append(worker.name)
+        for finding in _check_redis(worker, broker) if broker.kind == "redis" else ():
+            shared[finding].append(worker.name)
+    for finding, names in shared.items():
+        yield replace(finding, text=f"{finding.text}: {listed(names)}")
+
+
+def _check_plugin(worker: Worker, events_queue: str) -> Iterator[Finding]:
+    if RUN_JOB in worker.tasks:
+        yield Finding("ok", "workers", "HySDS workers, which need no plug-in")
+    elif wire.GIVE_UP_TASK not in worker.tasks:
+        remedy = "Add `install(app)` from rules_engine.celery, and restart them."
+        yield Finding("problem", "workers", "without the plug-in, so their failures are not retried", remedy)
+    elif not worker.plugin or "events_queue" not in worker.plugin:
+        yield Finding("warning", "workers", "with the plug-in, but too busy to describe it", "Try a longer --wait.")
+    elif (theirs := worker.plugin["events_queue"]) != events_queue:
+        text = f"reporting to {theirs!r}, not to {events_queue!r}"
+        yield Finding("problem", "workers", text, "Give both sides the same RULES_ENGINE_EVENTS_QUEUE.")
+    elif problem := worker.plugin.get("engine_problem"):
+        text = f"with guarded tasks that cannot finish, because the engine is out of reach ({problem})"
+        yield Finding("problem", "workers", text, "Set RULES_ENGINE_URL and RULES_ENGINE_TOKEN for them.")
+    else:
+        yield Finding("ok", "workers", "with the plug-in")
+
+
+def _check_redis(worker: Worker, broker: Broker) -> Iterator[Finding]:
+    if worker.settings is None:
+        yield Finding("warning", "workers", "too busy to give their settings", "Try a longer --wait.")
+        return
+    options = _transport_options(worker.settings)
+    steps = tuple(options.get("priority_steps") or _STEPS)
+    if steps != broker.priority_steps:
+        theirs, ours = (",".join(map(str, each)) for each in (steps, broker.priority_steps))
+        text = f"priority steps {theirs}, but the engine's are {ours}, so bumps go too far or nowhere"
+        yield Finding("problem", "priority", text, f"Run with --priority-steps {theirs}.")
+
+    visibility = float(options.get("visibility_timeout") or _VISIBILITY)
+    limits = (worker.plugin or {}).get("late_time_limits", {})
+    short = f"a visibility timeout of {format_duration(visibility)}"
+    remedy = "Raise visibility_timeout above the longest task and countdown, on every worker of this database."
+    if longer := [name for name, limit in limits.items() if limit and limit >= visibility]:
+        text = f"{short}, which {listed(longer)} may outlast and then run twice"
+        yield Finding("problem", "visibility", text, remedy)
+    elif visibility < _SHORT_VISIBILITY:
+        text = f"{short}, so a task that is unacknowledged for longer runs twice"
+        yield Finding("warning", "visibility", text, remedy)
+
+
+def _transport_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """The name may be in capitals, or have an app's prefix, as under Django."""
+    given = (value for name, value in settings.items() if name.lower().endswith("broker_transport_options"))
+    return next((value for value in given if value and isinstance(value, dict)), {})
