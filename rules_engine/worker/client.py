@@ -166,8 +166,6 @@ class Client:
                     with suppress(Rejected, BadEvent):
                         self.call("/v1/events", _essentials(body), (202,))
                     log.error("%s. The report is kept in %s", error, self.spool.set_aside(path))
-                except PermissionError as error:
-                    log.error("%s. The report is kept in %s", error, self.spool.set_aside(path))
 
     def deliver_in_background(self, delay: float = 0) -> None:
         """See that a thread is working through the reports on disk, including those that other processes left."""
@@ -218,4 +216,6 @@ def _shared(*settings: str | None) -> Client:
 def _essentials(body: bytes) -> bytes:
     """Enough to record how the job ended, for when the engine cannot read the whole report."""
     members = {name: value for name, value in split_object(body).items() if name in _ESSENTIALS}
+    if not members.get("priority", "0").lstrip("-").isdecimal():
+        del members["priority"]
     return join_object(members)

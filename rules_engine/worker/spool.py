@@ -31,8 +31,7 @@ class Spool:
     def keep(self, job_id: str, body: bytes) -> Path:
         """Returns once the report would outlast a power cut."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self._is_ours():
-            raise PermissionError(f"{self.folder} belongs to another user")
+        self.check_owner()
         path = self.folder / f"{time.time_ns()}-{os.urandom(4).hex()}{_suffix(job_id)}"
         draft = path.with_suffix(".draft")
         try:
@@ -53,16 +52,23 @@ class Spool:
     def waiting(self, job_id: str | None = None) -> list[Path]:
         """Oldest first."""
         suffix = ".report" if job_id is None else _suffix(job_id)
-        with suppress(OSError):
-            if self._is_ours():
-                names = sorted(name for name in os.listdir(self.folder) if name.endswith(suffix))
-                return [self.folder / name for name in names]
+        with suppress(OSError), os.scandir(self.folder) as entries:
+            names = sorted(entry.name for entry in entries if entry.name.endswith(suffix) and _is_ours(entry))
+            return [self.folder / name for name in names]
         return []
 
     def set_aside(self, path: Path) -> Path:
         """Keep a report that the engine cannot read, out of the way of the others."""
         return path.replace(path.with_suffix(".rejected"))
 
-    def _is_ours(self) -> bool:
-        """We send these files with our token, so no other user may supply them. Root may own a mounted volume."""
-        return self.folder.stat().st_uid in (os.geteuid(), 0)
+    def check_owner(self) -> None:
+        """Whoever owns the folder can delete what is in it. Root may own a mounted volume."""
+        if self.folder.exists() and self.folder.stat().st_uid not in (os.geteuid(), 0):
+            raise PermissionError(f"{self.folder} belongs to another user")
+
+
+def _is_ours(entry: os.DirEntry[str]) -> bool:
+    """We send these files with our token, so no other user may supply them."""
+    with suppress(FileNotFoundError):
+        return entry.is_file(follow_symlinks=False) and entry.stat().st_uid == os.geteuid()
+    return False

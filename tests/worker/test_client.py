@@ -1,6 +1,7 @@
 """Finding the engine, and getting reports to it."""
 
 import itertools
+import os
 import stat
 import subprocess
 import sys
@@ -139,7 +140,7 @@ def test_engines_do_not_share_a_default_spool(monkeypatch, tmp_path):
 def test_an_unreadable_report_is_kept_and_blocks_no_other(engine, client):
     engine.answers["events"] = lambda raw: (400, {"reason": "no"}) if b"poison" in raw else (202, {})
     client.spool.keep("torn", b'{"poison')
-    client.spool.keep("a", b'{"event": "job-failed", "job_id": "a", "queue": "q", "payload": "poison"}')
+    client.spool.keep("a", b'{"event": "job-failed", "job_id": "a", "queue": "q", "priority": "poison"}')
     client.spool.keep("b", b'{"event": "job-completed", "job_id": "b"}')
     assert client.flush() == 0
     assert engine.reports == [{"event": "job-failed", "job_id": "a"}, {"event": "job-completed", "job_id": "b"}]
@@ -160,3 +161,9 @@ def test_with_nowhere_to_keep_a_report_it_waits_for_the_engine(engine, make_clie
     engine.answers["events"] = lambda raw: next(answers, (202, {}))
     assert make_client(spool=tmp_path / "file" / "spool").report(DONE)
     assert engine.reports == [DONE]
+
+
+def test_another_users_reports_are_not_sent(client, monkeypatch):
+    kept = client.spool.keep("a", b"{}")
+    monkeypatch.setattr(os, "geteuid", lambda: kept.stat().st_uid + 1)
+    assert client.spool.waiting() == []

@@ -30,7 +30,7 @@ def network_break(cluster, links):
 @contextmanager
 def maintenance(cluster, links):
     # Not through the command, which on a busy machine could start after the retry is due.
-    pause(cluster.ledger, "maintenance", author="test", reason="")
+    pause(cluster.ledger, "maintenance", author="test", reason="", seconds=None)
     yield LONG
     assert cluster.daemon.cli("maintenance", "off").returncode == 0
 

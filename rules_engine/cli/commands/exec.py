@@ -10,12 +10,13 @@ from click.core import ParameterSource
 
 from rules_engine.cli.options import DURATION
 from rules_engine.cli.output import say
-from rules_engine.errors import BadEvent
+from rules_engine.errors import BadEvent, RulesEngineError
 
 if TYPE_CHECKING:
     from rules_engine.worker import Client, Execution
 
 REFUSED = 75  # EX_TEMPFAIL, which a shell and a signal never give
+_FIELDS = ("job_id", "attempt", "queue", "priority", "type", "run")
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -75,12 +76,17 @@ def command(ctx: click.Context, /, words: tuple[str, ...], **options: Any) -> No
         linger=options["linger"],
     )
     if options["flush"]:
+        try:
+            client.spool.check_owner()
+        except OSError as error:
+            raise RulesEngineError(f"{error}; flush it as the user who runs the jobs") from None
         _mention(client, left := client.flush())
         ctx.exit(1 if left else 0)
     if "RULES_ENGINE_EXECUTION" in os.environ:
         # We are inside another job, whose identity is not ours.
-        inherited = [name for name in _FIELDS if ctx.get_parameter_source(name) == ParameterSource.ENVIRONMENT]
-        options |= dict.fromkeys({"job_id", "attempt"}.intersection(inherited))
+        for name in ("job_id", "attempt"):
+            if ctx.get_parameter_source(name) == ParameterSource.ENVIRONMENT:
+                options[name] = None
     try:
         job = _execution(client, words, options)
     except BadEvent as error:
@@ -95,9 +101,6 @@ def command(ctx: click.Context, /, words: tuple[str, ...], **options: Any) -> No
     finally:
         _mention(client, len(client.spool.waiting()) if client.hanging else client.flush())
     sys.exit(status)
-
-
-_FIELDS = ("job_id", "attempt", "queue", "priority", "type", "run")
 
 
 def _execution(client: "Client", words: tuple[str, ...], options: dict[str, Any]) -> "Execution":
