@@ -24,12 +24,10 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-KINDS = (
-    *("exhausted", "uncertain", "conflict", "breaker-open", "rules-failed", "undeliverable", "deaf"),
-    *("window-warning", "window-missed", "started-early", "overlap"),
-)
+_WINDOW_KINDS = ("window-warning", "window-missed", "started-early", "overlap")
+KINDS = ("exhausted", "uncertain", "conflict", "breaker-open", "rules-failed", "undeliverable", "deaf", *_WINDOW_KINDS)
 POLL_EVERY = 0.5
-_MOST_CHARACTERS = 500  # of a line; PagerDuty takes 1,024 in all
+_MOST_IN_A_MESSAGE, _MOST_IN_A_LINE = 480, 250  # characters; PagerDuty takes 1,024 in all
 _KINDS_AND_URL = re.compile(r"(?:([A-Za-z, -]+)=)?(.*)", re.DOTALL)
 _HTTP_STATUS = re.compile(r"\berror=(\d{3})\.")
 
@@ -52,15 +50,21 @@ def log_news(ledger: Ledger) -> None:
 def body_of(alert: Raised, link: str | None) -> str:
     times = f"{alert.times:,} times since " if alert.times > 1 else "At "
     job = f"; latest job: {alert.job_id}" if alert.job_id else ""
-    lines = [_one_line(without_secrets(alert.message)), _one_line(f"{times}{format_time(alert.first_at)}{job}")]
+    lines = [
+        _one_line(without_secrets(alert.message), _MOST_IN_A_MESSAGE),
+        _one_line(f"{times}{format_time(alert.first_at)}{job}", _MOST_IN_A_LINE),
+    ]
     if link:
+        console = f"{link.rstrip('/').removesuffix('/console')}/console/"
         page = f"job?{urlencode({'id': alert.job_id})}" if alert.job_id else ""
-        lines.append(f"{link.rstrip('/').removesuffix('/console')}/console/{page}")
+        page = "windows" if alert.kind in _WINDOW_KINDS else page
+        lines.append(console + page if len(console + page) <= _MOST_IN_A_LINE else console)
     return "\n".join(lines)
 
 
-def _one_line(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text[:_MOST_CHARACTERS])
+def _one_line(text: str, most: int) -> str:
+    cut = text if len(text) <= most else f"{text[: most - 3]}..."
+    return "".join(char if char.isprintable() else " " for char in cut)
 
 
 class Destination:
@@ -69,7 +73,9 @@ class Destination:
     def __init__(self, ledger: Ledger, number: int, text: str, link: str | None = None) -> None:
         import apprise  # slow, and most daemons in development have no destination
 
-        logging.getLogger("apprise").propagate = False
+        its_log = logging.getLogger("apprise")
+        its_log.propagate = False
+        its_log.setLevel(logging.WARNING)  # A result holds what was logged, and with it the HTTP status.
         listed, url = _KINDS_AND_URL.findall(text.strip())[0]
         kinds = listed.lower().replace(",", " ").split()
         for kind in kinds:

@@ -11,6 +11,7 @@ from rules_engine.policy.step import Step
 from rules_engine.times import format_time, parse_duration
 from rules_engine.web.console.redriving import redrive_previewed
 from rules_engine.web.console.visit import Done, Visit, link
+from rules_engine.web.console.windows import free_run
 
 _LONGEST_PAUSE = 3650 * 86400
 
@@ -71,4 +72,5 @@ ACTIONS: dict[str, Callable[[Visit], Done]] = {
     "resolve": resolve,
     "cancel": cancel,
     "redrive": redrive_previewed,
+    "free-run": free_run,
 }

@@ -92,7 +92,7 @@ class _Door:
     def _get(self, request: Request, name: str, session: Session | None) -> Page:
         query = request.scope["query_string"]
         if session is None:
-            then = link(name if name in PAGES else "", **_fields(query))
+            then = link(name if name in PAGES else "", **_fields(query) | {"token": ""})
             return Page("sign_in", {"then": then, "problem": "", "name": ""}, 401)
         if name not in PAGES:
             return _problem(404, "No such page", "The console has no page at this address.")

@@ -9,7 +9,6 @@ class Field(NamedTuple):
     name: str
     type: str
     required: bool
-    description: str
 
 
 def api_page(visit: Visit) -> Page:
@@ -24,13 +23,10 @@ def api_page(visit: Visit) -> Page:
 
 def _fields(call: dict[str, Any]) -> list[Field]:
     if "requestBody" not in call:
-        return []
+        return [Field(each["name"], _type(each["schema"]), each["required"]) for each in call.get("parameters", [])]
     schema = call["requestBody"]["content"]["application/json"]["schema"]
     schema = schema.get("anyOf", [schema])[0]  # one event, where a list of them will also do
-    return [
-        Field(name, _type(each), name in schema["required"], each.get("description", ""))
-        for name, each in schema["properties"].items()
-    ]
+    return [Field(name, _type(each), name in schema["required"]) for name, each in schema["properties"].items()]
 
 
 def _type(schema: dict[str, Any]) -> str:
@@ -38,5 +34,4 @@ def _type(schema: dict[str, Any]) -> str:
         return " or ".join(_type(each) for each in schema["anyOf"] if each.get("type") != "null")
     if "enum" in schema:
         return " or ".join(f'"{value}"' for value in schema["enum"])
-    limits = [f"{words} {schema[key]:,.0f}" for key, words in (("minimum", "from"), ("maximum", "to")) if key in schema]
-    return " ".join([schema.get("type", "any JSON"), *limits])
+    return str(schema.get("type", "any JSON"))

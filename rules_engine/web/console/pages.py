@@ -10,12 +10,14 @@ from rules_engine.ledger.jobs import read_job
 from rules_engine.ledger.lanes import known_names
 from rules_engine.ledger.status import status
 from rules_engine.ledger.story import story
+from rules_engine.ledger.tallies import HOUR
 from rules_engine.policy.actions import REDRIVABLE
 from rules_engine.policy.job import CALLED_OFF, STATES
 from rules_engine.times import parse_duration
 from rules_engine.web.console.openapi import api_page
 from rules_engine.web.console.redriving import redrive_page
 from rules_engine.web.console.visit import Page, Visit, link
+from rules_engine.web.console.windows import windows_page
 
 PERIODS = ("6h", "24h", "7d", "30d")
 MOST_ROWS = 100
@@ -33,6 +35,7 @@ def overview(visit: Visit) -> Page:
     values = {
         "status": status(visit.ledger),
         "chart": ledger_chart(visit.ledger, since),
+        "causes": sorted(ledger_causes(visit.ledger, time.time() - HOUR), key=lambda cause: -cause.count)[:3],
         "pausable": {"rule": sorted(rules - {""}), "queue": sorted(known_names(visit.ledger, "queue"))},
         "live": bool(visit.get("live")),
     }
@@ -97,5 +100,6 @@ PAGES: dict[str, Callable[[Visit], Page]] = {
     "jobs": jobs,
     "job": job,
     "redrive": redrive_page,
+    "windows": windows_page,
     "api": api_page,
 }

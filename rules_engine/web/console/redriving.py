@@ -12,7 +12,7 @@ from rules_engine.history.recorded import ledger_cause
 from rules_engine.ledger import Ledger
 from rules_engine.ledger.redrive import DEFAULT_RATE, DEFAULT_STATES, Preview, Selection, preview, redrive
 from rules_engine.policy.actions import REDRIVABLE
-from rules_engine.times import format_duration, parse_duration, parse_rate
+from rules_engine.times import format_duration, parse_duration, parse_rate, parse_time
 from rules_engine.web.console.visit import Done, Page, Visit, link
 
 MOST_JOBS = 2000
@@ -52,9 +52,13 @@ def _selection(visit: Visit) -> Selection:
         queue=visit.parsed("queue", str),
         type=visit.parsed("type", str),
         job_ids=[job_id] if job_id else None,
-        since=max(0 if within is None else time.time() - within, visit.parsed("start", float) or 0.0),
+        since=max(0 if within is None else time.time() - within, visit.parsed("start", _moment) or 0.0),
         again=bool(visit.get("again")),
     )
+
+
+def _moment(text: str) -> float:
+    return parse_time(float(text))
 
 
 def first_part(ledger: Ledger, selection: Selection, most: int) -> tuple[Preview, float | None]:

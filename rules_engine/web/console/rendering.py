@@ -1,18 +1,16 @@
 """Templates, and how values are written in them. Everything is escaped."""
 
+import re
 import time
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from rules_engine.causes import without_secrets
 from rules_engine.history import wording
-from rules_engine.times import format_duration, format_time
+from rules_engine.history.page import templates
+from rules_engine.times import format_duration
 from rules_engine.web.console.visit import Page, link
-
-
-def _written(value: Any) -> Any:
-    return "" if value is None else f"{value:,}" if type(value) is int else value
 
 
 def _relative(moment: float) -> str:
@@ -20,17 +18,14 @@ def _relative(moment: float) -> str:
     return f"in {format_duration(ahead)}" if ahead > 0 else f"{format_duration(-ahead)} ago"
 
 
-_templates = Environment(
-    loader=PackageLoader("rules_engine.web.console"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-    finalize=_written,
-)
+def _prose(text: str) -> Markup:
+    """A sentence of the engine's, which may quote users' text. A `command` in it is set as code."""
+    return Markup(re.sub(r"`([A-Za-z][\w :-]*)`", r"<code>\1</code>", escape(without_secrets(text))))
+
+
+_templates = templates("rules_engine.web.console")
 _templates.globals.update(link=link, wording=wording)
-_templates.filters.update(time=format_time, relative=_relative, duration=format_duration, masked=without_secrets)
+_templates.filters.update(relative=_relative, masked=without_secrets, prose=_prose)
 
 
 def render(page: Page, **frame: Any) -> bytes:

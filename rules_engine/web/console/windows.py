@@ -1,0 +1,77 @@
+"""Batch windows: tonight's run, where the nights are heading, and freeing a run that is stuck."""
+
+from math import ceil
+from typing import NamedTuple
+
+from rules_engine.errors import RulesEngineError
+from rules_engine.ledger import Transaction
+from rules_engine.web.console.visit import Done, Page, Visit, link
+from rules_engine.windows import actions, wording
+from rules_engine.windows.overview import JobTrend, RunSummary, WindowView, overview
+
+_LEFT, _RIGHT, _TOP, _FLOOR = 56, 870, 10, 176  # of the chart's plot
+_FEWEST_BARS = 30
+_MOST_SHARE = 2.0  # one night that ran for days must not flatten the others
+
+
+class Bar(NamedTuple):
+    run: RunSummary
+    x: float
+    y: float
+    label: bool
+
+
+class UsedChart(NamedTuple):
+    bars: list[Bar]
+    width: float
+    levels: list[tuple[float, str, str]]  # height, share, and the hour that it stands for
+
+
+def windows_page(visit: Visit) -> Page:
+    values = {"windows": overview(visit.ledger).windows, "words": wording}
+    return Page("windows", values | {"used_chart": used_chart, "sparkline": sparkline})
+
+
+def used_chart(window: WindowView) -> UsedChart | None:
+    """The share of the window that each night used. One that never finished leaves a gap."""
+    shares = [run.used for run in window.runs if run.used is not None]
+    if not shares:
+        return None
+    latest = window.runs[-1]
+    due = (latest.due - latest.opens) / (latest.closes - latest.opens)
+    top = min(max(*shares, due), _MOST_SHARE) * 1.05
+
+    def height(share: float) -> float:
+        return round(_FLOOR - (_FLOOR - _TOP) * min(share / top, 1), 1)
+
+    places = max(len(window.runs), _FEWEST_BARS)
+    width = (_RIGHT - _LEFT) / places
+    bars = [
+        Bar(run, round(_LEFT + place * width, 1), height(run.used or 0), place % ceil(places / 6) == 0)
+        for place, run in enumerate(window.runs)
+    ]
+    levels = [(0.0, f"opens {window.opens}"), (0.5, ""), (1.0, f"closes {window.closes}")]
+    levels += [(due, f"due {window.due}")] if 1 + top / 14 < due <= top else []
+    return UsedChart(bars, round(width * 0.85, 2), [(height(share), f"{share:.0%}", hour) for share, hour in levels])
+
+
+def sparkline(job: JobTrend) -> str:
+    """The points of its runtimes, from zero to the longest, in a box of 200 by 24."""
+    lengths = [length for _, length in job.runtimes]
+    step, top = 200 / max(len(lengths) - 1, 1), max(lengths, default=0) or 1
+    return " ".join(f"{place * step:.1f},{23 - 22 * length / top:.1f}" for place, length in enumerate(lengths))
+
+
+def free_run(visit: Visit) -> Done:
+    window, run = visit.get("window"), visit.get("run")
+    verb, _, job = visit.get("how").partition(":")
+    if (verb, bool(job)) not in (("release", False), ("abandon", False), ("skip", True)):
+        raise RulesEngineError("`how` must be release, abandon or skip:JOB")
+
+    def work(tx: Transaction) -> None:
+        names = (window, run, job) if job else (window, run)
+        getattr(actions, verb)(tx, *names, author=visit.author, reason=visit.reason)
+
+    visit.ledger.write(work)
+    done = {"release": "released", "abandon": "abandoned", "skip": f"{job} skipped"}[verb]
+    return Done(f"{window}, run {run}: {done}.", link("windows"))

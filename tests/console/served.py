@@ -1,0 +1,94 @@
+"""A real daemon in this process, and two ways to visit it: a plain HTTP client and Chromium."""
+
+import http.client
+import re
+import time
+from contextlib import closing, contextmanager
+from http.cookies import SimpleCookie
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+from playwright.sync_api import sync_playwright
+
+from rules_engine.daemon.service import Daemon, Settings
+from rules_engine.ledger.status import status
+from tests.support.processes import wait_until
+from tests.support.servers import find_program
+from tests.support.services import unique_name
+
+TOKEN = "a-token-for-the-tests"
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@contextmanager
+def serving(ledger_url, token=TOKEN, **settings):
+    settings.setdefault("events_queue", unique_name("events"))
+    daemon = Daemon(Settings(broker="memory://", ledger=ledger_url, token=token, listen=("127.0.0.1", 0), **settings))
+    with daemon:
+        yield daemon
+
+
+def wait_until_listening(daemon):
+    wait_until(lambda: status(daemon.ledger).health == "listening")
+
+
+@contextmanager
+def chromium():
+    program = find_program("chromium", "chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUIET) as browser:
+        yield browser
+
+
+def sign_in(page, address, name="Ada"):
+    page.goto(address)
+    page.get_by_label("Your name").fill(name)
+    page.get_by_label("The engine's token").fill(TOKEN)
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+class Answer(NamedTuple):
+    status: int
+    text: str
+    headers: http.client.HTTPMessage
+    seconds: float
+
+    def field(self, name):
+        return re.search(rf'name="{name}" value="([^"]*)"', self.text)[1]
+
+
+class Client:
+    """Keeps cookies, and follows no redirect."""
+
+    def __init__(self, url):
+        self.url, self.cookies, self.csrf = url, {}, ""
+
+    def request(self, method, path, body=None, **headers):
+        sent = {name.replace("_", "-"): value for name, value in headers.items()}
+        sent["Cookie"] = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
+        began = time.monotonic()
+        with closing(http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=30)) as connection:
+            connection.request(method, path, body, sent)
+            response = connection.getresponse()
+            text = response.read().decode()
+        for header in response.headers.get_all("Set-Cookie", []):
+            self.cookies |= {name: morsel.value for name, morsel in SimpleCookie(header).items()}
+        return Answer(response.status, text, response.headers, time.monotonic() - began)
+
+    def get(self, page="", **query):
+        return self.request("GET", f"/console/{page}?{urlencode(query)}")
+
+    def post(self, action, form=None, **headers):
+        return self.request("POST", f"/console/{action}", urlencode({"csrf": self.csrf, **(form or {})}), **headers)
+
+    def sign_in(self, name="Ada"):
+        assert self.post("sign-in", {"name": name, "token": TOKEN}).status == 303
+        self.csrf = self.get("api").field("csrf")
+        return self
+
+
+def make_uncertain(rig, job_id, attempt=1, **fields):
+    execution = f"execution-{attempt}"
+    rig.call("start", execution, attempt, job_id, **fields)
+    rig.call("claim", execution, attempt, job_id)
+    rig.fail(job_id, attempt, execution=execution, **fields)
