@@ -25,7 +25,7 @@ _KINDS: dict[str, EventKind] = {kind: kind for kind in (FAILED, OFFLINE, STARTED
 _RESOURCES = ("job", "task", "worker", "event")
 _STATUS = re.compile(r"job-[a-z0-9-]+")  # HySDS also names statuses after signals
 _EXIT_1 = re.compile(r"Got non-zero exit code: 1(?!\d)")
-_RAISED = re.compile(r"\n((?:[\w<>]++\.)*+[A-Za-z_]\w*+)(?::|\r?$)", re.MULTILINE)
+_RAISED = re.compile(r"\n(?! )((?:[\w<>]++\.)*+[A-Za-z_]\w*+)(?::|\r?$)", re.MULTILINE)
 _HEADER = "Traceback (most recent call last):"
 _CHAINED = f":\n\n{_HEADER}"
 
