@@ -1,0 +1,122 @@
+"""Each server here speaks only TLS, with a certificate for 127.0.0.1 and not for `localhost`."""
+
+import re
+import ssl
+from contextlib import ExitStack
+
+import kombu
+import pytest
+
+from rules_engine.errors import BrokerUnavailable, LedgerUnavailable
+from rules_engine.ledger import open_ledger
+from rules_engine.queues.broker import Broker
+from rules_engine.worker import Client, EngineUnavailable
+from tests.support.certificates import Certificates
+from tests.support.daemon import Daemon
+from tests.support.processes import wait_until
+from tests.support.servers import PostgreSQL, RabbitMQ, Redis
+
+pytestmark = pytest.mark.xdist_group("tls")
+
+UNTRUSTED = "certificate verify failed"
+MISNAMED = "mismatch|does not match"
+RULES = [{"name": "any", "then": {"action": "retry", "backoff": {"initial": "0s"}}}]
+
+
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("ours"), names="IP:127.0.0.1")
+
+
+@pytest.fixture(scope="module")
+def stranger(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("stranger"))
+
+
+@pytest.fixture(scope="module")
+def database(ours):
+    with PostgreSQL(tls=ours) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=[RabbitMQ, Redis])
+def broker(request, ours):
+    with request.param(tls=ours) as server:
+        yield server
+
+
+@pytest.fixture(params=["system authorities", "another authority", "another name"])
+def wrong(request, ours, stranger):
+    """The host to ask for, the authority to trust, and the refusal to expect."""
+    return {
+        "system authorities": ("127.0.0.1", None, UNTRUSTED),
+        "another authority": ("127.0.0.1", stranger.ca, UNTRUSTED),
+        "another name": ("localhost", ours.ca, MISNAMED),
+    }[request.param]
+
+
+class SecureDaemon(Daemon):
+    def client(self, host, ca_file):
+        return Client(f"https://{host}:{self.port}", token=self.token, ca_file=ca_file, spool=self.folder, linger=0)
+
+    def ready(self):
+        try:
+            return self.client("127.0.0.1", self.env["RULES_ENGINE_BROKER_CA_CERT"]).call("/readyz", None, (200,))
+        except EngineUnavailable:
+            return False
+
+
+@pytest.fixture(scope="module")
+def engine(broker, database, ours, tmp_path_factory):
+    env = {"BROKER_CA_CERT": ours.ca, "TLS_CERT": ours.cert, "TLS_KEY": ours.key}
+    with SecureDaemon(
+        tmp_path_factory.mktemp("engine"),
+        broker.url,
+        ledger_url=f"{database.url}?sslrootcert={ours.ca}",
+        rules=RULES,
+        env={f"RULES_ENGINE_{name}": value for name, value in env.items()},
+    ) as started:
+        yield started
+
+
+def test_a_failure_is_retried_with_tls_on_every_link(engine, broker, ours):
+    prefix = "ssl_" if isinstance(broker, Redis) else ""
+    trust = {f"{prefix}ca_certs": str(ours.ca), f"{prefix}cert_reqs": ssl.CERT_REQUIRED}
+    with ExitStack() as stack:
+        connection = stack.enter_context(kombu.Connection(broker.url, ssl=trust))
+        jobs = kombu.Queue("jobs")(connection)
+        jobs.declare()
+        by_http, by_queue = (
+            {"event": "job-failed", "job_id": f"{route}-{broker.port}", "attempt": 1, "queue": "jobs"}
+            for route in ("http", "queue")
+        )
+        assert engine.client("127.0.0.1", ours.ca).report(by_http)
+        kombu.Producer(connection).publish(by_queue, routing_key=engine.events_queue)
+        retried = {wait_until(lambda: jobs.get(no_ack=True)).payload["job_id"] for _ in range(2)}
+    assert retried == {by_http["job_id"], by_queue["job_id"]}
+
+
+def test_a_worker_refuses_an_engine_that_it_cannot_verify(engine, wrong):
+    host, ca, refusal = wrong
+    with pytest.raises(EngineUnavailable, match=refusal):
+        engine.client(host, ca).call("/readyz", None, (200,))
+
+
+def test_a_broker_that_cannot_be_verified_is_refused(broker, wrong):
+    host, ca, refusal = wrong
+    with pytest.raises(BrokerUnavailable, match=re.compile(refusal, re.IGNORECASE)):
+        Broker(broker.url.replace("127.0.0.1", host), ca_cert=ca).inbox("events").receive(0.01)
+
+
+def test_a_database_that_cannot_be_verified_is_refused(database, wrong, monkeypatch, tmp_path):
+    host, ca, refusal = wrong
+    monkeypatch.setenv("HOME", str(tmp_path))
+    # Loopback is exempt until an authority is named, so that case reaches our server under a remote name.
+    query = f"sslrootcert={ca}" if ca else "hostaddr=127.0.0.1"
+    with pytest.raises(LedgerUnavailable, match=refusal):
+        open_ledger(f"{database.url.replace('127.0.0.1', host if ca else 'db.invalid')}?{query}", create=True)
+
+
+def test_a_remote_database_is_never_spoken_to_in_plain_text():
+    with PostgreSQL() as plain, pytest.raises(LedgerUnavailable, match="does not support SSL"):
+        open_ledger(f"{plain.url.replace('127.0.0.1', 'db.invalid')}?hostaddr=127.0.0.1", create=True)
