@@ -76,22 +76,13 @@ def _print_rules(cards: Sequence[Scorecard]) -> None:
     print_table(("Rule", "Matches", "Wins", *kinds, "Last match"), rows)
 
 
-def _print_outcomes(cards: Sequence[Scorecard]) -> None:
+def _print_outcomes(card: Scorecard) -> None:
+    say(f"Retries under {card.rule}")
     rows = [
-        (
-            card.rule * (not place),
-            row.attempt,
-            row.retries,
-            row.recovered,
-            row.failed,
-            row.unknown,
-            row.recovery,
-            row.wasted,
-        )
-        for card in cards
-        for place, row in enumerate(card.by_attempt())
+        (row.attempt, row.retries, row.recovered, row.failed, row.unknown, row.recovery, row.wasted)
+        for row in card.by_attempt()
     ]
-    print_table(("Rule", "Attempt", "Retries", "Recovered", "Failed", "Unknown", "Recovery", "Wasted"), rows)
+    print_table(("Attempt", "Retries", "Recovered", "Failed", "Unknown", "Recovery", "Wasted"), rows)
 
 
 def _print_advice(cards: Sequence[Scorecard]) -> None:
@@ -106,9 +97,10 @@ def _print_advice(cards: Sequence[Scorecard]) -> None:
 
 def print_scorecards(cards: Sequence[Scorecard]) -> None:
     _print_rules(cards)
-    if any(card.total().recovered or card.total().failed for card in cards):
-        say()
-        _print_outcomes(cards)
+    for card in cards:
+        if card.total().recovered or card.total().failed:
+            say()
+            _print_outcomes(card)
     say()
     _print_advice(cards)
 
