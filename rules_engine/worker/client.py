@@ -50,7 +50,7 @@ class Client:
         token_file: PathName | None = None,
         ca_file: PathName | None = None,
         spool: PathName | None = None,
-        timeout: float = 5.0,
+        timeout: float = 3.0,
         linger: float | None = None,
     ) -> None:
         listed = _setting(url if url is None or isinstance(url, str) else ",".join(url), "URL") or ""

@@ -103,10 +103,11 @@ class Address:
             connection.close()
         retry_after = _seconds_in(response.getheader("Retry-After", ""))
         with suppress(ValueError, RecursionError):
-            if isinstance(document := json.loads(text or b"{}"), dict):
+            if isinstance(document := json.loads(text), dict):
                 return Answer(response.status, document, retry_after)
-        # Such as a proxy's page: its status says nothing about the job.
-        return Answer(0, {"reason": f"status {response.status}, and not the engine's JSON"}, retry_after)
+        # A proxy's page, or an answer cut short, says nothing about the job. A proxy's limit on size still holds.
+        status = 413 if response.status == 413 else 0
+        return Answer(status, {"reason": f"status {response.status}, and not the engine's JSON"}, retry_after)
 
 
 def _seconds_in(retry_after: str) -> float:

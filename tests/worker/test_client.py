@@ -167,3 +167,17 @@ def test_another_users_reports_are_not_sent(client, monkeypatch):
     kept = client.spool.keep("a", b"{}")
     monkeypatch.setattr(os, "geteuid", lambda: kept.stat().st_uid + 1)
     assert client.spool.waiting() == []
+
+
+@pytest.mark.parametrize("arrived", [b"", b'{"checkpoint": 1'])
+def test_an_answer_cut_short_is_no_answer(engine, client, arrived):
+    engine.answers["start"] = (200, arrived, {"Content-Length": 100, "Connection": "close"})
+    with pytest.raises(EngineUnavailable):
+        client.call("/v1/start", b"{}")
+
+
+def test_a_report_too_large_for_a_proxy_blocks_no_other(engine, client):
+    engine.answers["events"] = lambda raw: (413, b"<html>") if len(raw) > 1000 else (202, {})
+    client.report(DONE | {"payload": "x" * 1000})
+    assert client.flush() == 0
+    assert engine.reports[0] == DONE
