@@ -62,3 +62,8 @@ def test_every_link_between_pages_leads_somewhere():
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([\w./-]+)[#)]", page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readmes_rule_file_passes_check(tmp_path):
+    (tmp_path / "rules.json").write_text(blocks("README.md", "json")[0])
+    assert CliRunner().invoke(main, ["check", "--strict", str(tmp_path / "rules.json")]).exit_code == 0
