@@ -164,6 +164,8 @@ def _summary(job: Job) -> str:
     holder = job.claim or job.lease
     who = f"attempt {holder.attempt} ({_who(holder.execution, holder.worker)})" if holder else ""
     return {
+        "new": "It has not started. The last line of its story says what it waits for.",
+        "skipped": "It was skipped, which lets its dependants go.",
         "started": f"Attempt {job.attempt} has started, and has reported nothing since.",
         "running": f"Running as {who}.",
         "publishing": f"Being published by {who}, with token {job.token}.",
