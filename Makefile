@@ -10,6 +10,8 @@ OLD_CELERY := celery==5.3.6 kombu==5.3.7 redis==5.2.1
 
 export PATH := $(abspath $(BIN)):$(PATH)
 export RULES_ENGINE_TEST_OLD_CELERY ?= $(abspath $(VENV))/old-celery
+# Tests and benchmarks start hundreds of processes; each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint soak bench chaos setup constraints
 
