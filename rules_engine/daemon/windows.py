@@ -107,8 +107,9 @@ class Watch:
                 self._engine.wake_senders()
         for name in due:
             if len(behind[name]) <= _BATCH:
-                for alert in self._ledger.write(partial(self._raise, name)):
-                    log.warning(alert.alert, window=alert.window, run=alert.run, job=alert.job, message=alert.message)
+                alerts = self._ledger.write(partial(self._raise, name))
+                for alert in alerts if self._engine.shadow else ():
+                    log.warning("alert-not-sent", kind=alert.alert, message=alert.message)
         return 0.01 if any(len(job_ids) > _BATCH for job_ids in behind.values()) else None
 
     def _has_news(self, book: stored.StoredBook, now: float) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import time
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
@@ -180,9 +181,10 @@ def _clock(value: Any) -> time:
 
 
 def _share(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 < value <= 1:
-        raise ValueError(f"should be a number above 0 and at most 1, such as 0.8 for 80%, not {value!r:.60}")
-    return float(value)
+    with suppress(ValueError):
+        if 0 < (share := float(str(value))) <= 1:
+            return share
+    raise ValueError(f"should be a number above 0 and at most 1, such as 0.8 for 80%, not {value!r:.60}")
 
 
 def _weekdays(value: Any) -> tuple[int, ...]:

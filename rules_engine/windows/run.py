@@ -28,6 +28,7 @@ _STANDINGS: tuple[tuple[Standing, tuple[State, ...]], ...] = (
     ("skipped", ("skipped",)),
     ("completed", ("completed",)),
 )
+_RANKED = {state: (rank, standing) for rank, (standing, states) in enumerate(_STANDINGS) for state in states}
 
 
 class Mark(Struct, frozen=True):
@@ -54,7 +55,7 @@ class Slot(Struct, omit_defaults=True):
 
     @property
     def standing(self) -> Standing:
-        return next((name for name, states in _STANDINGS if any(state in self.counts for state in states)), "pending")
+        return min([_RANKED[state] for state in self.counts])[1] if self.counts else "pending"
 
     @property
     def runtime(self) -> float | None:

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from structlog.testing import capture_logs
 
 from rules_engine.ledger.pruning import prune
 from rules_engine.ledger.windows import prune_windows
@@ -27,12 +26,14 @@ def test_a_run_that_never_starts(rig):
 def test_restarts_on_a_night_when_the_clocks_change(on_both_ledgers, rigs, clock, night):
     clock.now = at(f"{night} 21:00")
     hours = {"opens": "23:00", "closes": "01:30", "due": "01:45"}  # in the hour that is skipped or repeated
-    with capture_logs() as logs:
-        for _ in range(9):
-            rig = rigs(**hours)
-            for _ in range(4):
-                rig.until(clock.now + 20 * MINUTE)
-    assert [(each["event"], each["run"]) for each in logs] == [("window-warning", night), ("window-missed", night)]
+    raised = set()
+    for _ in range(9):
+        rig = rigs(**hours)
+        for _ in range(4):
+            rig.until(clock.now + 20 * MINUTE)
+            with rig.ledger.read() as tx:
+                raised.update(tx.rows("SELECT kind, last_at FROM alerts"))
+    assert sorted(kind for kind, _ in raised) == ["window-missed", "window-warning"]
     assert rig.alerts() == [("window-warning", f"overnight {night}", 1), ("window-missed", f"overnight {night}", 1)]
 
 

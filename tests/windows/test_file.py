@@ -65,7 +65,7 @@ def test_every_problem_is_listed_with_its_line(tmp_path):
 
 def test_a_file_as_people_type_it(tmp_path):
     typed = {"timezone": "europe/london", "opens": " 24:00", "closes": "5:00", "weekdays": ["Tues", "MONDAY"]}
-    given = OVERNIGHT | typed | {"due": None, "jobs": {"report": "extract", "extract": []}}
+    given = OVERNIGHT | typed | {"due": None, "warn_at": "0.8", "jobs": {"report": "extract", "extract": []}}
     path = tmp_path / "windows.json"
     path.write_text(json.dumps({"windows": [given]}, indent=1), encoding="utf-8-sig", newline="\r\n")
     [loaded] = load_windows(path)

@@ -54,7 +54,8 @@ def test_gates_hold_and_no_alert_repeats(rigs, seed):
                 operate(actions.abandon, night)
             else:
                 rig.until(rig.clock.now + chance.choice([1, 1, 1, 5 * HOUR]))
-    rig.until(rig.clock.now + 1)
+    rig.until(rig.clock.now + 4 * 24 * HOUR)
+    rig.watch.work()
     assert granted
     assert {count for kind, _, count in rig.alerts() if kind.startswith("window")} == {1}
     assert not [kind for kind, *_ in rig.alerts() if kind in ("started-early", "overlap")]
