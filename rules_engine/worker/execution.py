@@ -47,7 +47,8 @@ class Execution:
     ) -> None:
         if unknown := fields.keys() - _JOB_FIELDS:
             raise TypeError(f"Execution() got an unexpected keyword argument {min(unknown)!r}")
-        job = {"attempt": "1", "priority": "0"} | _job_members(fields) | _job_members(message or {})
+        given = _job_members(fields) | _job_members(message or {})
+        job = {"attempt": "1", "priority": "0"} | _only_job_fields(given)
         values = {name: json.loads(text) for name, text in job.items()}
         self.job_id, self.attempt = _identify(values)
         self.queue: str | None = values.get("queue")
@@ -280,16 +281,24 @@ class _GateClosed(EngineUnavailable):
 
 
 def _job_members(given: Mapping[str, Any] | str | bytes) -> Members:
-    if not isinstance(given, Mapping):
-        members = split_object(given if isinstance(given, str) else bytes(given))
-        return {name: members[name] for name in _JOB_FIELDS if name in members}
-    return {name: exact_json(name, given[name]) for name in _JOB_FIELDS if given.get(name) is not None}
+    if isinstance(given, Mapping):
+        written = {name: value for name, value in given.items() if value is not None}
+        return {name: exact_json(name, value) if name in _JOB_FIELDS else "" for name, value in written.items()}
+    return split_object(given if isinstance(given, str) else bytes(given))
+
+
+def _only_job_fields(members: Members) -> Members:
+    others = [name for name in members if name not in _JOB_FIELDS]
+    if others and "job_id" in members and "payload" not in members:
+        raise BadEvent(f"a retry would lose {str(others[0])[:40]!r}; put the job's arguments under `payload`")
+    return {name: members[name] for name in _JOB_FIELDS if name in members}
 
 
 def _identify(values: Mapping[str, Any]) -> tuple[str, int]:
     job_id, attempt = values.get("job_id"), values["attempt"]
     if type(job_id) not in (str, int) or job_id == "":
         raise BadEvent("a job needs a `job_id`: a string that is the same for every attempt")
-    if not str(attempt).isdecimal() or int(attempt) < 1:
+    attempt = str(attempt).removesuffix(".0")
+    if not attempt.isdecimal() or int(attempt) < 1:
         raise BadEvent(f"job {job_id!r}: `attempt` must be a whole number from 1")
     return str(job_id), int(attempt)

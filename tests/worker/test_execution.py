@@ -116,6 +116,8 @@ def test_a_payload_that_json_would_change_is_refused(value):
         ("[" * 100_000, "not valid JSON"),
         ('{"job_id": ["a"]}', "job_id"),
         ('{"job_id": "a", "attempt": 0}', "attempt"),
+        ('{"job_id": "a", "scene": 42}', "a retry would lose 'scene'"),
+        ({"job_id": "a", "scene": 42}, "a retry would lose 'scene'"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -290,3 +292,8 @@ def test_a_fork_has_its_own_connections_and_does_not_end_its_parents_job(engine,
         {call.port for call in engine.calls if json.loads(call.raw)["job_id"] == name} for name in ("child", "scene-42")
     ]
     assert not ports[0] & ports[1]
+
+
+@pytest.mark.parametrize("attempt", ["2", "2.0", '"2"'])
+def test_an_attempt_is_read_as_other_languages_write_it(attempt):
+    assert Execution(f'{{"job_id": "a", "attempt": {attempt}, "payload": 1, "trace": "x"}}').attempt == 2
