@@ -82,11 +82,12 @@ class Ledger(ABC):
     def __init__(self, name: str, clock: Clock | None) -> None:
         self.name = name  # without any password
         self.clock = clock
-        self._idle: list[Any] = []
+        # Writers keep to their own, because SQLite drops a connection's cache whenever another has written.
+        self._idle: dict[bool, list[Any]] = {True: [], False: []}
         self._pool_lock = threading.Lock()
 
     @abstractmethod
-    def connect(self) -> Any: ...
+    def connect(self, *, writing: bool = False) -> Any: ...
 
     @abstractmethod
     def execute(self, connection: Any, sql: str, values: Sequence[Any]) -> list[Row]: ...
@@ -129,8 +130,8 @@ class Ledger(ABC):
 
     def close(self) -> None:
         with self._pool_lock:
-            idle, self._idle = self._idle, []
-        for connection in idle:
+            idle, self._idle = self._idle, {True: [], False: []}
+        for connection in idle[True] + idle[False]:
             connection.close()
 
     def __enter__(self) -> Self:
@@ -142,9 +143,9 @@ class Ledger(ABC):
     @contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[Transaction]:
         with self._pool_lock:
-            connection = self._idle.pop() if self._idle else None
+            connection = self._idle[writing].pop() if self._idle[writing] else None
         try:
-            connection = connection or self.connect()
+            connection = connection or self.connect(writing=writing)
             tx = Transaction(self, connection)
             self.begin(tx, writing=writing)
             yield tx
@@ -152,7 +153,7 @@ class Ledger(ABC):
         except BaseException as error:
             if connection is not None and isinstance(error, self.collisions):
                 self.execute(connection, "ROLLBACK", ())
-                self._idle.append(connection)
+                self._idle[writing].append(connection)
                 raise
             if connection is not None:
                 connection.close()  # which rolls back
@@ -160,4 +161,4 @@ class Ledger(ABC):
                 Ledger.close(self)  # The idle ones are most likely dead too.
                 raise LedgerUnavailable(f"ledger {self.name}: {' '.join(str(error).split())}") from error
             raise
-        self._idle.append(connection)
+        self._idle[writing].append(connection)

@@ -65,7 +65,7 @@ class PostgresLedger(Ledger):
         if self._settings.get("sslmode") in _VERIFYING and not has_own_roots:
             self._settings.setdefault("sslrootcert", "system")
 
-    def connect(self) -> Any:
+    def connect(self, *, writing: bool = False) -> Any:
         # Statements vary in length with their batches, and a plan made for an empty table would outlive it.
         return psycopg.connect(
             **self._settings, autocommit=True, cursor_factory=psycopg.RawCursor, prepare_threshold=None

@@ -37,7 +37,7 @@ class SqliteLedger(Ledger):
         except OSError as error:
             raise RulesEngineError(f"cannot create the ledger {path}: {error.strerror}") from None
 
-    def connect(self) -> sqlite3.Connection:
+    def connect(self, *, writing: bool = False) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?mode=rw",
             uri=True,
@@ -55,7 +55,7 @@ class SqliteLedger(Ledger):
         if is_new:
             connection.execute("PRAGMA journal_mode = WAL")
         connection.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -65536;"
+            f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = {-65536 if writing else -2048};"
             "PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 134217728; PRAGMA secure_delete = OFF"
         )
         return connection

@@ -5,8 +5,8 @@ import math
 from typing import Any, get_args
 
 import msgspec
+from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from rules_engine.daemon.engine import Call, Engine
@@ -17,6 +17,7 @@ from rules_engine.queues.plain import PlainEvent
 from rules_engine.queues.reading import read_document
 
 MOST_EVENTS_IN_A_LIST = 10_000
+CALLS_AT_ONCE = 12  # Each takes a connection to the ledger, and replicas share the server's few.
 
 _FIELDS = msgspec.json.schema(PlainEvent)["$defs"]["PlainEvent"]["properties"]
 _FIELDS["event"] = {"enum": list(get_args(EventKind))}
@@ -35,6 +36,7 @@ _CALLS: dict[Call, tuple[str, list[str], dict[int, str]]] = {
 
 
 def add_api(app: FastAPI, engine: Engine) -> None:
+    threads = CapacityLimiter(CALLS_AT_ONCE)
     event = _object(["event", "job_id"], list(_FIELDS))
 
     @app.post(
@@ -44,11 +46,11 @@ def add_api(app: FastAPI, engine: Engine) -> None:
         openapi_extra=_described({"anyOf": [event, {"type": "array", "items": event}]}, {202: "Committed"}),
     )
     async def events(request: Request) -> Response:
-        return await run_in_threadpool(_report, engine, await request.body())
+        return await to_thread.run_sync(_report, engine, await request.body(), limiter=threads)
 
     def add_call(call: Call, summary: str, optional: list[str], answers: dict[int, str]) -> None:
         async def endpoint(request: Request) -> Response:
-            return await run_in_threadpool(_answer, engine, call, await request.body())
+            return await to_thread.run_sync(_answer, engine, call, await request.body(), limiter=threads)
 
         described = _described(_object(_IDENTITY, optional), answers)
         app.post(f"/v1/{call}", name=call, summary=summary, openapi_extra=described)(endpoint)
