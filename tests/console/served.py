@@ -2,7 +2,6 @@
 
 import http.client
 import re
-import time
 from contextlib import closing, contextmanager
 from http.cookies import SimpleCookie
 from typing import NamedTuple
@@ -51,7 +50,6 @@ class Answer(NamedTuple):
     status: int
     text: str
     headers: http.client.HTTPMessage
-    seconds: float
 
     def field(self, name):
         return re.search(rf'name="{name}" value="([^"]*)"', self.text)[1]
@@ -66,14 +64,13 @@ class Client:
     def request(self, method, path, body=None, **headers):
         sent = {name.replace("_", "-"): value for name, value in headers.items()}
         sent["Cookie"] = "; ".join(f"{name}={value}" for name, value in self.cookies.items())
-        began = time.monotonic()
         with closing(http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=30)) as connection:
             connection.request(method, path, body, sent)
             response = connection.getresponse()
             text = response.read().decode()
         for header in response.headers.get_all("Set-Cookie", []):
             self.cookies |= {name: morsel.value for name, morsel in SimpleCookie(header).items()}
-        return Answer(response.status, text, response.headers, time.monotonic() - began)
+        return Answer(response.status, text, response.headers)
 
     def get(self, page="", **query):
         return self.request("GET", f"/console/{page}?{urlencode(query)}")

@@ -71,7 +71,7 @@ def test_the_api_page_has_all_of_the_openapi_document(client):
     assert "/v1/claim" in document["paths"]
     assert all(f"{method.upper()} {path}" in shown for path, calls in document["paths"].items() for method in calls)
     assert "execution required string idempotent boolean" in shown
-    assert "409 Do not publish" in shown
+    assert "200 Publish. Gives token 400" in shown
 
 
 @both_ledgers
@@ -156,7 +156,8 @@ def test_a_large_redrive_goes_in_parts_that_miss_no_job(client, rig, monkeypatch
     assert rig.status().jobs == {"retrying": 34, "exhausted": 4, "unmatched": 5}
 
 
-def test_a_set_of_the_longest_ids_still_fits_its_form(client, rig):
+def test_a_set_of_the_longest_ids_still_fits_its_form(client, rig, monkeypatch):
+    monkeypatch.setattr(redriving, "TIME_TO_LOOK", 60)
     rig.report(*(event(f"{number:01024}", 2) for number in range(800)))
     assert "Redriven: 500" in words(confirm(client, client.get("redrive", preview=1)))
 

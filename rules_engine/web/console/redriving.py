@@ -28,13 +28,14 @@ def redrive_page(visit: Visit) -> Page:
     values: dict[str, object] = {"filters": filters, "states": REDRIVABLE, "chosen": None}
     if not visit.fields:
         return Page("redrive", values)
+    stop_at = time.monotonic() + TIME_TO_LOOK
     selection, cause = _selection(visit), None
     if filters["cause"].strip():
         cause = ledger_cause(visit.ledger, filters["cause"])
         selection.signatures = set(cause.signatures)
         selection.since = max(selection.since or 0, cause.first_seen or 0)
     for most in (MOST_JOBS, _SURE_TO_FIT):
-        chosen, rest_from = first_part(visit.ledger, selection, most)
+        chosen, rest_from = first_part(visit.ledger, selection, most, stop_at)
         if len(packed := base64.urlsafe_b64encode(msgspec.msgpack.encode(chosen.jobs)).decode()) <= _MOST_PACKED:
             break
     rest = None if rest_from is None else link("redrive", **filters, start=rest_from)
@@ -61,12 +62,11 @@ def _moment(text: str) -> float:
     return parse_time(float(text))
 
 
-def first_part(ledger: Ledger, selection: Selection, most: int) -> tuple[Preview, float | None]:
+def first_part(ledger: Ledger, selection: Selection, most: int, stop_at: float) -> tuple[Preview, float | None]:
     """The oldest of the selected jobs, and the time from which others may follow. None if that is all of them."""
     if selection.job_ids:
         return preview(ledger, selection), None
     found, since = Preview(), selection.since or 0.0
-    stop_at = time.monotonic() + TIME_TO_LOOK
     while True:
         until = _end_of_slice(ledger, selection, since)
         part = preview(

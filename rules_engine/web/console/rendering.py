@@ -20,7 +20,7 @@ def _relative(moment: float) -> str:
 
 def _prose(text: str) -> Markup:
     """A sentence of the engine's, which may quote users' text. A `command` in it is set as code."""
-    return Markup(re.sub(r"`([A-Za-z][\w :-]*)`", r"<code>\1</code>", escape(without_secrets(text))))
+    return Markup(re.sub(r"`([A-Za-z][\w :-]*)`", r"<code>\1</code>", str(escape(without_secrets(text)))))
 
 
 _templates = templates("rules_engine.web.console")
