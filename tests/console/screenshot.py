@@ -86,7 +86,7 @@ def main(arguments):
             live_some_nights(ledger_url)
         live_a_day(ledger_url)
         with serving(ledger_url, events_queue="rules-engine.events") as daemon:
-            page = browser.new_page(viewport={"width": 1240, "height": 1130})
+            page = browser.new_page(viewport={"width": 1240, "height": 1120})
             wait_until_listening(daemon)
             daemon.engine.report([read_event(msgspec.json.encode(event("scene-0", kind="job-completed")))])
             wait_until(lambda: status(daemon.ledger).last_event_at)
