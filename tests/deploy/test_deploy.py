@@ -1,5 +1,6 @@
 """The files in deploy/, each under the strongest check that needs neither Docker nor a cluster."""
 
+import json
 import re
 import shlex
 import shutil
@@ -15,6 +16,8 @@ import pytest
 import yaml
 
 from rules_engine.cli import main
+from rules_engine.daemon.reload import fingerprint
+from rules_engine.rules.loading import load_rules
 from tests.support.daemon import Daemon, JobQueue
 from tests.support.processes import Process, listening, wait_until
 from tests.support.servers import find_program
@@ -124,3 +127,20 @@ def test_the_dockerfile_builds_a_daemon_from_what_dockerignore_lets_in(tmp_path,
         assert wait_until(jobs.get)["attempt"] == 2
         assert process.terminate() == 0
     assert not any(engine.folder.iterdir()), "on PostgreSQL it must do with a read-only file system"
+
+
+def test_a_changed_config_map_is_taken_up(tmp_path):
+    """The kubelet writes a new hidden folder and swaps a link to it. The visible files are links that never change."""
+
+    def project(name):
+        (tmp_path / f"..{name}").mkdir()
+        rules = {"rules": [{"name": name, "then": {"action": "retry"}}]}
+        (tmp_path / f"..{name}/rules.json").write_text(json.dumps(rules))
+        (tmp_path / "..next").symlink_to(f"..{name}")
+        (tmp_path / "..next").replace(tmp_path / "..data")
+        return fingerprint(tmp_path), [rule.name for rule in load_rules(tmp_path).rules]
+
+    (tmp_path / "rules.json").symlink_to("..data/rules.json")
+    (before, old), (after, new) = project("old"), project("new")
+    assert (old, new) == (["old"], ["new"])
+    assert before != after
