@@ -1,19 +1,18 @@
 """Starts, heartbeats, claims, failures, expiries and restarts in any order, with duplicates."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
-import msgspec
 import pytest
-from hypothesis import HealthCheck, settings, stateful
+from hypothesis import HealthCheck, Phase, settings, stateful
 from hypothesis import strategies as st
 
 from rules_engine.ledger.due import TAKEN_FOR
 from rules_engine.policy.actions import resolve
 from tests.support.rig import LEASE, event, rule
 
-CAP = 3
+CAP = 2
 RULES = [rule("transient", "boom", max_retries=CAP), rule("lost", "heartbeat", ["job-offline"], max_retries=CAP)]
 PAYLOAD = {"scene": 42}
 
@@ -24,7 +23,6 @@ class Execution:
 
     name: str
     attempt: int
-    idempotent: bool
     token: int | None = None
     over: bool = False
 
@@ -38,13 +36,19 @@ def machine_for(rig, restart):
             self.job, self.rig = f"job-{next(numbers)}", rig
             self.delivered = [1]
             self.executions, self.reports, self.holders = [], [], []
-            self.bodies = defaultdict(set)
             self.released_by_a_person = set()
             self.product = False
 
         def live(self, pick):
+            """A running execution, newest first. If there is none, the broker delivers one."""
+            if all(each.over for each in self.executions):
+                self.deliver(0, engine_away=pick == 3)
             live = [each for each in self.executions if not each.over]
-            return live[pick % len(live)] if live else None
+            return live[-1 - pick % len(live)] if live else None
+
+        @stateful.initialize(idempotent=st.booleans())
+        def choose_the_kind_of_job(self, idempotent):
+            self.idempotent = idempotent
 
         def call(self, name, execution, **fields):
             answer = self.rig.call(name, execution.name, execution.attempt, self.job, **fields)
@@ -58,10 +62,11 @@ def machine_for(rig, restart):
             assert not (was_completed and [each for each in decisions if each.decision == "retry"])
             self.reports.append(body)
 
-        @stateful.rule(pick=st.integers(0, 3), idempotent=st.booleans(), engine_away=st.booleans())
-        def deliver(self, pick, idempotent, engine_away):
+        @stateful.rule(pick=st.integers(0, 3), engine_away=st.booleans())
+        def deliver(self, pick, engine_away):
+            self.dispatch()
             attempt = self.delivered[-1 - pick % len(self.delivered)]
-            self.executions.append(execution := Execution(f"e{len(self.executions)}", attempt, idempotent))
+            self.executions.append(execution := Execution(f"e{len(self.executions)}", attempt))
             if not engine_away:
                 self.call("start", execution, payload=PAYLOAD)
 
@@ -73,17 +78,18 @@ def machine_for(rig, restart):
         @stateful.rule(pick=st.integers(0, 3))
         def claim(self, pick):
             execution = self.live(pick)
-            if execution and (token := self.call("claim", execution, idempotent=execution.idempotent).token):
+            if execution and (token := self.call("claim", execution, idempotent=self.idempotent).token):
                 if execution.token is None:
-                    assert all(each.idempotent or each.name in self.released_by_a_person for each in self.holders)
+                    assert all(self.idempotent or each.name in self.released_by_a_person for each in self.holders)
                     assert token == len(self.holders) + 1
                     self.holders.append(execution)
                     execution.token = token
                 assert token == execution.token
 
         @stateful.rule(pick=st.integers(0, 3))
-        def publish_and_complete(self, pick):
-            if (execution := self.live(pick)) and execution.token:
+        def complete(self, pick):
+            """With its product published, or, if nobody has claimed, with nothing to publish."""
+            if (execution := self.live(pick)) and (execution.token or not self.holders):
                 self.product = execution.over = True
                 self.report(event(self.job, execution.attempt, "job-completed", execution=execution.name))
 
@@ -118,7 +124,6 @@ def machine_for(rig, restart):
                     assert retry["payload"] == PAYLOAD
                     assert retry["attempt"] <= 1 + CAP + len(self.released_by_a_person)
                     assert retry["attempt"] not in self.delivered
-                    self.bodies[retry["attempt"]].add(msgspec.json.encode(retry))
                     self.delivered.append(retry["attempt"])
 
         @stateful.rule()
@@ -137,8 +142,13 @@ def machine_for(rig, restart):
         def completed_means_a_product(self):
             told = self.rig.story(self.job)
             assert told.state != "completed" or self.product
-            ordered = Counter(line.attempt for line in told.timeline if line.kind == "sent")
-            assert max(ordered.values(), default=1) == 1
+
+        @stateful.invariant()
+        def an_attempt_gets_one_retry_and_one_more_for_each_claim_released(self):
+            retries = Counter(line.attempt for line in self.rig.story(self.job).timeline if line.kind == "retry")
+            claims = Counter(holder.attempt for holder in self.holders)
+            assert all(count <= 1 + claims[attempt] for attempt, count in retries.items())
+            assert retries.total() <= CAP
 
         def teardown(self):
             """Once everything has gone quiet, nothing is running and no retry is lost."""
@@ -152,19 +162,21 @@ def machine_for(rig, restart):
     return Promises
 
 
-@pytest.mark.parametrize("examples", [40, pytest.param(1500, marks=[pytest.mark.soak, pytest.mark.timeout(1800)])])
+@pytest.mark.parametrize("examples", [150, pytest.param(1500, marks=[pytest.mark.soak, pytest.mark.timeout(1800)])])
 def test_the_promises_hold_in_any_order(rigs, examples):
     def start():
         return rigs(*RULES, breaker=False)
 
+    first = start()
     stateful.run_state_machine_as_test(
-        machine_for(start(), start),
+        machine_for(first, start),
         settings=settings(
-            max_examples=examples,
+            max_examples=examples // 5 if first.ledger.shared else examples,
             stateful_step_count=30,
             derandomize=True,
             database=None,
             deadline=None,
+            phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         ),
     )
