@@ -129,7 +129,7 @@ def test_a_task_that_is_revoked_while_it_runs_is_not_retried(prefork, name):
     assert (len(prefork.entries(key)), cluster.story(result.id).attempt) == (1, name.startswith("guarded"))
 
 
-@chiefly_on("rabbitmq")
+@pytest.mark.soak
 def test_a_retry_goes_only_to_the_queue_that_it_came_from(cluster):
     name, ours, theirs, key = cluster.new_queue(), cluster.new_queue(), cluster.new_queue(), new_key()
     exchange = Exchange(name, "topic")

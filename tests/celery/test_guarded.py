@@ -69,6 +69,7 @@ def test_a_guarded_task_is_retried_like_any_other(site):
     assert site.cluster.reaches(result.id, "completed").count("retry") == 2
 
 
+@pytest.mark.soak
 def test_a_countdown_longer_than_the_lease_is_no_failure(cluster_on):
     site, key = cluster_on("rabbitmq").shared("prefork", "new"), new_key()
     result = site.task("resender.guarded", key, 1, 0, countdown=LEASE + 2).delay()

@@ -42,6 +42,7 @@ def options_of(engine):
     return [*given, "--url", engine.url, *(["--rules", engine.rules_path] if engine.rules_path.exists() else [])]
 
 
+@pytest.mark.parametrize("broker_url", ["redis", pytest.param("rabbitmq", marks=pytest.mark.soak)], indirect=True)
 def test_a_plain_set_up_is_sound_until_its_daemon_stops(daemon, broker_url, unique):
     engine, jobs = daemon(broker_url), JobQueue(broker_url, unique("jobs"))
     given = [*options_of(engine), "--queue", jobs.name, "--no-celery"]
@@ -109,6 +110,7 @@ def test_celery_workers_on_rabbitmq(rabbitmq_url, tmp_path):
             cluster.ready(worker)
         lines = examine(cluster)
         assert f"ok workers: with the plug-in: {good.name}" in lines
+        assert has(lines, "ok events", cluster.daemon.events_queue)
         assert has(lines, "ok priority", good.queue)
         assert has(lines, "problem workers", "without the plug-in", bare.name)
         assert has(lines, "warning priority", bare.queue, "no priority queue")
