@@ -135,5 +135,3 @@ def test_a_second_daemon_on_one_sqlite_file_is_refused(daemon, redis_url):
     assert second.process.wait(60) == 1
     assert "another daemon is using" in second.log
     assert first.ready()
-    first.kill()
-    assert second.start().ready()

@@ -1,0 +1,92 @@
+"""A short chaos run, and the proof that its checker can fail."""
+
+import json
+
+import pytest
+
+from tests.chaos import checker
+from tests.chaos.checker import Account, violations
+from tests.chaos.faults import KINDS, plan_faults
+from tests.chaos.journal import Entry
+from tests.chaos.run import Run
+from tests.chaos.workload import CAP, PASSING, PERMANENT, make_jobs
+
+# The broker takes too long to come back, and the disk takes root.
+QUICK = ["kill-daemon", "freeze-daemon", "kill-worker", "freeze-worker", "cut-link", "stall-link", "kill-database"]
+
+
+@pytest.mark.timeout(600)
+def test_a_short_run_keeps_every_promise(tmp_path):
+    outcome = Run(tmp_path, seed=1, jobs=800, faults=len(QUICK), kinds=QUICK)()
+    assert outcome.violations == {}
+    assert set(outcome.faults) == set(QUICK)
+    assert outcome.states.total() == 800
+    assert outcome.states["exhausted"]
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("mutation", "kinds", "violation"),
+    [
+        ("no-claim", ["freeze-worker", "kill-worker", "cut-link"], checker.DOUBLE_PUBLICATION),
+        ("early-ack", ["kill-daemon", "kill-database"], checker.LOST_RETRY),
+    ],
+)
+def test_the_checker_catches_a_broken_engine(tmp_path, mutation, kinds, violation):
+    outcome = Run(tmp_path, seed=1, jobs=3000, faults=16, kinds=kinds, mutation=mutation)()
+    print({name: len(found) for name, found in outcome.violations.items()})
+    assert violation in outcome.violations
+
+
+def test_the_seed_fixes_the_jobs_and_the_faults():
+    assert make_jobs(1, 50) == make_jobs(1, 50) != make_jobs(2, 50)
+    assert plan_faults(1, 20, KINDS) == plan_faults(1, 20, KINDS) != plan_faults(2, 20, KINDS)
+    assert {fault.kind for fault in plan_faults(1, len(KINDS), KINDS)} == set(KINDS)
+
+
+JOB = {"payload": {"idempotent": False}}
+
+
+def took(attempt, job=JOB):
+    return Entry("took", "job", attempt, json.dumps(job))
+
+
+def failed(attempt, error=PASSING):
+    return [took(attempt), Entry("failed", "job", attempt, error), Entry("reported", "job", attempt)]
+
+
+def published(attempt, token=1):
+    return [took(attempt), Entry("published", "job", attempt, token)]
+
+
+def failed_times(count):
+    return [entry for attempt in range(1, count + 1) for entry in failed(attempt)]
+
+
+@pytest.mark.parametrize(
+    ("entries", "state", "expected"),
+    [
+        (failed(1) + published(2), "completed", None),
+        (failed(1, PERMANENT), "given_up", None),
+        (failed_times(CAP + 1), "exhausted", None),
+        (failed_times(CAP), "exhausted", checker.LOST_RETRY),
+        (failed(1), "retrying", checker.LOST_RETRY),
+        (failed_times(CAP + 2), "exhausted", checker.PAST_CAP),
+        (published(1) + published(2, token=2), "completed", checker.DOUBLE_PUBLICATION),
+        ([], "absent", checker.UNACCOUNTED),
+        ([took(1)], "completed", checker.UNACCOUNTED),
+        (published(1), "uncertain", checker.UNACCOUNTED),
+        (failed(1) + published(3), "completed", checker.NEEDLESS_RETRY),
+        ([*published(1), took(2, {"payload": {}})], "completed", checker.CHANGED),
+    ],
+)
+def test_each_violation_is_recognised(entries, state, expected):
+    account = Account(state, set(range(1, 10)), [])
+    assert list(violations(JOB, entries, account, reruns=0)) == ([expected] if expected else [])
+
+
+def test_the_ledger_must_decide_each_failure_and_order_each_retry_once():
+    entries = failed(1) + published(2)
+    assert list(violations(JOB, entries, Account("completed", set(), [2]), 0)) == [checker.UNDECIDED]
+    assert list(violations(JOB, entries, Account("completed", {1}, [2, 2]), 0)) == [checker.NEEDLESS_RETRY]
