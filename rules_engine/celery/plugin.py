@@ -2,13 +2,12 @@
 
 import os
 import re
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from celery import current_app, signals
 from celery.app.task import Context
 from celery.app.trace import build_tracer
-from celery.concurrency.asynpool import AsynPool
 from celery.utils.imports import symbol_by_name
 from celery.worker.control import inspect_command
 from kombu.transport.virtual.exchange import TopicExchange
@@ -16,6 +15,7 @@ from kombu.transport.virtual.exchange import TopicExchange
 from rules_engine.celery import wire
 from rules_engine.celery.broker import BrokerLink
 from rules_engine.celery.ending import GiveUp
+from rules_engine.celery.pool import stop_silent_reruns
 from rules_engine.celery.reporter import Reporter, is_guarded, log
 from rules_engine.celery.request import request_class
 from rules_engine.celery.running import DELIVERY, wrap
@@ -61,25 +61,8 @@ class Plugin:
             wrap(task, reporter)
             task.Request = request_class(symbol_by_name(task.Request), reporter, queue_of)
         app.register_task(GiveUp())
-        _stop_silent_reruns()
+        stop_silent_reruns()
         return True
-
-
-@cache
-def _stop_silent_reruns() -> None:
-    """The pool hands a dead child's task to another child if it has not yet read that the task began.
-
-    That run is never counted. It happens when a child dies while the pool deals with another's death, and
-    reporting makes that take longer. Such a child is left for the pool's next pass, which reads it first.
-    """
-    on_process_down = AsynPool.on_job_process_down
-
-    def once_it_has_been_read(pool: Any, job: Any, pid: int) -> None:
-        child = job._write_to
-        if job._accepted or child not in pool._pool or child._is_alive():
-            on_process_down(pool, job, pid)
-
-    AsynPool.on_job_process_down = once_it_has_been_read
 
 
 def _covered(app: Any) -> list[Any]:

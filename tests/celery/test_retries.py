@@ -68,6 +68,13 @@ def test_canvases_see_only_the_final_outcome_of_a_hard_limit_or_a_killed_child(p
         assert isinstance(outcome(canvases.capped), TimeLimitExceeded)
 
 
+@pytest.mark.soak
+def test_children_that_die_at_once_and_together_are_all_counted(prefork):
+    results = {key: prefork.task("flaky.early", key, ALWAYS, "kill").delay() for key in (new_key() for _ in range(25))}
+    assert all(isinstance(outcome(result), WorkerLostError) for result in results.values())
+    assert [len(prefork.entries(key)) for key in results] == [CAP + 1] * 25
+
+
 def test_a_soft_limit_and_an_exit_are_retried_up_to_the_cap(prefork):
     soft, exits = new_key(), new_key()
     slow = prefork.task("flaky.early", soft, ALWAYS, "hang").apply_async(soft_time_limit=0.5)
