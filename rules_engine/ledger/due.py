@@ -116,13 +116,19 @@ def _nearest_deadline(tx: Transaction, lane: Lane) -> float:
 def _choose(tx: Transaction, lane: Lane, count: int) -> list[Row]:
     due, locking = (lane.id, tx.now, tx.now), tx.ledger.skip_locked
     if lane.breaker.state == "open":
-        # Probes go to the jobs that have tried least, so they rotate, and hopeless jobs come last.
-        return tx.rows(
-            f"""{_DUE} AND id IN (SELECT id FROM outbox WHERE lane = ? AND ready_at IS NOT NULL
-                                  ORDER BY ready_at LIMIT {_PROBE_CANDIDATES})
-                ORDER BY attempt, ready_at LIMIT ? {locking}""",
-            *(*due, lane.id, count),
-        )
+        # Probes go to the jobs that have tried least, so they rotate. One is taken from each end of the backlog,
+        # so that a run of hopeless jobs cannot hide those behind it.
+        probes = {
+            row[0]: row
+            for end in ("DESC", "ASC")[:count]
+            for row in tx.rows(
+                f"""{_DUE} AND id IN (SELECT id FROM outbox WHERE lane = ? AND ready_at IS NOT NULL AND ready_at <= ?
+                                      ORDER BY ready_at {end} LIMIT {_PROBE_CANDIDATES})
+                    ORDER BY attempt, ready_at {end} LIMIT 1 {locking}""",
+                *(*due, lane.id, tx.now),
+            )
+        }
+        return list(probes.values())
     rows = []
     if _nearest_deadline(tx, lane) < float("inf"):
         rows = tx.rows(f"{_DUE} AND deadline IS NOT NULL ORDER BY deadline LIMIT ? {locking}", *due, count)

@@ -7,10 +7,11 @@ from rules_engine.decisions import Alert
 from rules_engine.ledger.alerts import raise_alerts
 from rules_engine.ledger.database import Ledger, Transaction
 from rules_engine.ledger.records import RECORD_BITS
-from rules_engine.policy.breaker import JOBS_JUDGED, MEMORY, Breaker, Sent
+from rules_engine.policy.breaker import AGES, JOBS_JUDGED, MEMORY, Breaker, Sent
 
 _read_breaker = msgspec.json.Decoder(Breaker).decode
-_SENT = f"SELECT id >> {RECORD_BITS}, sent_at, outcome, outcome_at FROM outbox WHERE lane = ? AND sent_at IS NOT NULL"
+_SENT = f"""SELECT id >> {RECORD_BITS}, attempt, sent_at, outcome, outcome_at FROM outbox
+            WHERE lane = ? AND sent_at IS NOT NULL"""
 
 
 class Lane(Struct):
@@ -45,18 +46,21 @@ def review_breaker(tx: Transaction, lane: Lane) -> None:
     breaker, now = lane.breaker, tx.now
     if breaker.state == "open":
         probes = tx.rows(f"{_SENT} AND sent_at >= ? AND sent_at > ?", lane.id, breaker.since, breaker.opened_at)
-        breaker.hear_probes([Sent(*row) for row in probes], now)
+        breaker.hear_probes([Sent(*row) for row in probes], now, idle=lane.ready_at is None)
         return
     query = f"{_SENT} AND outcome = 'failed' AND sent_at >= ? ORDER BY sent_at DESC LIMIT 1"
-    for _, sent_at, _, failed_at in tx.rows(query, lane.id, breaker.since):
+    for row in tx.rows(query, lane.id, breaker.since):
         # Anything sent later than the last one to fail may simply not have failed yet.
-        had_time = max(sent_at, now - 3 * max(failed_at - sent_at, 1.0))
-        recent = tx.rows(
-            f"{_SENT} AND sent_at BETWEEN ? AND ? ORDER BY sent_at DESC LIMIT ?",
-            *(lane.id, max(breaker.since, had_time - MEMORY), had_time, 10 * JOBS_JUDGED),
-        )
-        if breaker.judge([Sent(*row) for row in recent], now):
-            alert_open(tx, lane)
+        last = Sent(*row)
+        had_time = max(last.at, now - 3 * max((last.outcome_at or now) - last.at, 1.0))
+        for end in (had_time, *(now - age for age in AGES if breaker.since < now - age < last.at)):
+            recent = tx.rows(
+                f"{_SENT} AND sent_at BETWEEN ? AND ? ORDER BY sent_at DESC LIMIT ?",
+                *(lane.id, max(breaker.since, end - MEMORY), end, 5 * JOBS_JUDGED),
+            )
+            if breaker.judge([Sent(*row) for row in recent], now):
+                alert_open(tx, lane)
+                return
 
 
 def alert_open(tx: Transaction, lane: Lane) -> None:

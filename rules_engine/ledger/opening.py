@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rules_engine.errors import RulesEngineError
 from rules_engine.ledger.database import Clock, Ledger, Transaction
+from rules_engine.urls import with_plain_credentials
 
 # Applied in name order. A released one is never edited.
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
@@ -39,7 +40,7 @@ def _unopened(url: str, create: bool, clock: Clock | None) -> Ledger:
             from rules_engine.ledger.postgresql import PostgresLedger
         except ImportError:
             raise RulesEngineError('a PostgreSQL ledger needs the extra: pip install ".[postgresql]"') from None
-        return PostgresLedger(f"postgresql://{rest}", clock)
+        return PostgresLedger(with_plain_credentials(f"postgresql://{rest}", "--ledger"), clock)
     raise RulesEngineError("--ledger must be sqlite:///FILE (four slashes for an absolute path) or postgresql://...")
 
 

@@ -41,6 +41,10 @@ def add(tx: Transaction, steps: Sequence[tuple[int, Step]], *, shadow: bool) -> 
             rows.append((record_id(number, record), lane, order.attempt, source, *times, outcome, _encode(order)))
     tx.insert("lanes (id, adapter, queue, rule)", sorted(lanes), "ON CONFLICT (id) DO NOTHING")
     tx.insert("outbox (id, lane, attempt, source, ready_at, deadline, expires, outcome, detail)", rows)
+    for number, step in steps:
+        if step.sourced:
+            key, source = (record_id(number, record) for record in step.sourced)
+            tx.rows("UPDATE outbox SET source = ? WHERE id = ? AND source IS NULL", source, key)
 
 
 def _encode(order: Order) -> bytes:

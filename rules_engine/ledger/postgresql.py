@@ -1,6 +1,7 @@
 """The ledger on PostgreSQL, for any number of daemons."""
 
 import os
+import ssl
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -52,7 +53,7 @@ class PostgresLedger(Ledger):
     def __init__(self, url: str, clock: Clock | None) -> None:
         try:
             given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
-        except psycopg.ProgrammingError:
+        except (psycopg.ProgrammingError, UnicodeError):
             # libpq's own message can quote the password.
             raise RulesEngineError("--ledger is not a valid PostgreSQL URL") from None
         hosts = given.get("host") or os.environ.get("PGHOST", "")
@@ -63,7 +64,8 @@ class PostgresLedger(Ledger):
             self._settings.setdefault("sslmode", "verify-full")
         has_own_roots = "PGSSLROOTCERT" in os.environ or os.path.exists(os.path.expanduser("~/.postgresql/root.crt"))
         if self._settings.get("sslmode") in _VERIFYING and not has_own_roots:
-            self._settings.setdefault("sslrootcert", "system")
+            # psycopg's wheels bring their own OpenSSL, whose "system" store is empty.
+            self._settings.setdefault("sslrootcert", ssl.get_default_verify_paths().cafile or "system")
 
     def connect(self, *, writing: bool = False) -> Any:
         # Statements vary in length with their batches, and a plan made for an empty table would outlive it.

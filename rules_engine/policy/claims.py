@@ -13,7 +13,10 @@ def start(step: Step, call: Event, lease_time: float) -> Answer:
     if step.conflicts(call):
         note_conflict(step, call)
         return Answer(False, CONFLICT)
-    return _run(step, call, lease_time, starting=True)
+    answer = _run(step, call, lease_time, starting=True)
+    if step.job.state != "completed":
+        step.fill_in(call)
+    return answer
 
 
 def heartbeat(step: Step, call: Event, lease_time: float) -> Answer:
@@ -38,7 +41,7 @@ def claim(step: Step, call: Event, lease_time: float, *, idempotent: bool) -> An
         _forgive(job, execution)
         step.record("claimed", f"token {job.token}" + (", idempotent" if idempotent else ""), call)
     if job.state == "publishing":
-        job.lease = Lease(execution, attempt, step.now + lease_time, job.claim.worker)
+        job.lease = Lease(execution, job.claim.attempt, step.now + lease_time, job.claim.worker)
     return Answer(True, token=job.claim.token)
 
 
@@ -63,8 +66,6 @@ def _run(step: Step, call: Event, lease_time: float, *, starting: bool) -> Answe
     if job.lease and job.lease.execution == execution:
         job.lease.until = step.now + lease_time
         job.checkpoint = call.checkpoint or job.checkpoint
-        if starting and job.source is None and call.payload_digest is not None:
-            step.learn(call, step.record("described", "its start arrived after its first heartbeat", call))
     elif job.claim:
         pass  # The holder is alive after all, but only its report or a person settles an uncertain job.
     elif over := _why_attempt_is_over(job, attempt):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rules_engine.decisions import Decision, DecisionKind
+from rules_engine.events import OFFLINE
 from rules_engine.policy.backoff import backoff_delay, fit_deadline
-from rules_engine.policy.job import DEFAULT_CAP, MOST_RETRIES, Job
+from rules_engine.policy.job import MOST_RETRIES, Job
 from rules_engine.times import format_duration, format_time
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def cannot_send(job: Job, queue: str | None) -> str | None:
 def decide(job: Job, event: Event, rule: Rule | None, now: float, priorities: Priorities) -> Decision:
     """Judge a failure that is neither a duplicate nor stale. `rule` is the first that matched. Changes nothing."""
     attempt = event.attempt or job.attempt
-    owed = (job.owed and event.lease_expired) or (event.owed and rule is None)
+    owed = (job.owed and event.event == OFFLINE) or (event.owed and rule is None)
     then = rule.then if rule and rule.then.action == "retry" else None
     name = rule.name if rule and (then or not owed) else OWED if owed else None
 
@@ -41,7 +42,7 @@ def decide(job: Job, event: Event, rule: Rule | None, now: float, priorities: Pr
     if problem := event.unsendable or cannot_send(job, (then and then.queue) or job.queue):
         return refuse("give_up", problem)
 
-    cap = then.max_retries if then else DEFAULT_CAP
+    cap = then.max_retries if then else job.cap
     separate = then is not None and then.own_allowance
     used = (job.allowances or {}).get(str(name), 0) if separate else job.retries
     if used >= cap:

@@ -77,6 +77,7 @@ class Job(Struct, omit_defaults=True, gc=False):
     runtime: float = 0  # how long an attempt is expected to take, for fitting the deadline
 
     decided: tuple[FailureKey, ...] = ()
+    cap: int = DEFAULT_CAP  # of the last rule that retried it, for a retry that is owed whatever the rules say
     allowances: dict[str, int] | None = None  # retries under rules that keep their own count
     failure: int | None = None  # the record of the last failure that the rules judged
     issued: Issued | None = None

@@ -45,6 +45,8 @@ def issue_retry(step: Step, record: Record, rule: str, priority: int, delay: flo
         if then.own_allowance:
             counts = job.allowances or {}
             job.allowances = {**counts, rule: counts.get(rule, 0) + 1}
+        else:
+            job.cap = then.max_retries
     step.orders.append((record.number, order))
 
 

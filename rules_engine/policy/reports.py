@@ -206,6 +206,8 @@ def _started(step: Step, event: Event) -> None:
     # Without a number, it may be a late copy of the start of the attempt before.
     is_the_retry = job.state == "retrying" and event.attempt is not None
     if attempt < job.attempt or failed or not (job.state == "new" or is_the_retry):
+        if job.state != "completed":
+            step.fill_in(event)
         return
     step.settle(attempt, "started")
     job.state = "started"
@@ -237,8 +239,10 @@ def _why_not_believed(job: Job, event: Event, attempt: int) -> str | None:
     if event.execution:
         if job.claim and job.claim.execution != event.execution:
             return "another execution holds the claim"
-        if event.execution in refused and event.execution not in job.released and not job.claim:
+        if event.execution in refused and not job.claim:
             return "it had been told to stop"
+        if job.released and not job.claim and event.execution not in job.released and attempt < job.attempt:
+            return "it never held the claim"
         return None
     if job.claim and job.claim.attempt != attempt:
         return "another attempt holds the claim"

@@ -33,6 +33,7 @@ class Step(Struct, gc=False):
     records: list[Record] = []
     orders: list[tuple[int, Order]] = []  # each with the record that caused it
     settled: list[tuple[Issued, Outcome, float | None]] = []  # retries no longer to be sent, and how long they ran
+    sourced: tuple[int, int] | None = None  # a retry that was ordered before any payload came, and the payload's record
     alerts: list[Alert] = []
     duplicates: int = 0  # failures reported again: counted, not recorded
 
@@ -101,9 +102,19 @@ class Step(Struct, gc=False):
             job.began = (self.now if event.time is None else event.time) - (event.duration or 0)
         self.learn_payload(event, record, replace=event.replaces_payload)
 
+    def fill_in(self, start: Event) -> None:
+        """A start that is late or refused may still be the only word of the job's queue and payload."""
+        job = self.job
+        if (start.queue and not job.queue) or (start.payload_digest and not job.payload_digest):
+            job.priority = job.priority if job.queue else start.priority
+            job.queue, job.type, job.run = job.queue or start.queue, job.type or start.type, job.run or start.run
+            self.learn_payload(start, self.record("described", "its queue and payload came late", start))
+
     def learn_payload(self, event: Event, record: Record, *, replace: bool = False) -> None:
         job = self.job
         if event.payload_digest is not None and (replace or job.source is None):
+            if job.source is None and job.issued and job.adapter == event.adapter:
+                self.sourced = job.issued.record, record.number
             record.keeps_message = True
             job.source, job.payload_digest = record.number, event.payload_digest
             job.adapter, job.expires, job.awaited = event.adapter, event.expires, event.awaits_ending

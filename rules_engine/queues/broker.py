@@ -1,5 +1,6 @@
 """From a URL to a broker's inbox, publisher and priorities."""
 
+import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +11,13 @@ import kombu
 from rules_engine.errors import BrokerUnavailable, RulesEngineError
 from rules_engine.policy.priority import Priorities
 from rules_engine.queues.sending import Inbox, Publisher
+from rules_engine.urls import with_plain_credentials
 
 TIMEOUT = 10.0
 MOST_IN_A_BATCH = 1000
 MOST_BYTES_IN_A_BATCH = 32 * 1024 * 1024
 
+_NEXT_URL = re.compile(r";(?=\s*[a-z+]+://)")
 _KINDS = {
     "amqp": "rabbitmq",
     "amqps": "rabbitmq",
@@ -39,7 +42,7 @@ class Broker:
     client_key: Path | None = None
 
     def __post_init__(self) -> None:
-        self._urls = [url.strip() for url in self.url.split(";") if url.strip()]
+        self._urls = [with_plain_credentials(url.strip(), "--broker") for url in _NEXT_URL.split(self.url)]
         self._failures = 0
         scheme, separator, _ = self.url.strip().partition("://")
         if not separator or scheme not in _KINDS:
@@ -51,7 +54,7 @@ class Broker:
         try:
             self.name: str = self.connection().as_uri().partition("?")[0]  # without the password
         except (ValueError, TypeError, KeyError):
-            raise RulesEngineError("--broker is not a valid URL; percent-encode any / # ? in a password") from None
+            raise RulesEngineError("--broker is not a valid URL") from None
 
     @property
     def priorities(self) -> Priorities:
@@ -64,7 +67,9 @@ class Broker:
         if self.kind == "redis":
             options = {"max_retries": 0, "socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
             options |= {"priority_steps": list(self.priority_steps), "global_keyprefix": self.redis_prefix}
-        connection = kombu.Connection(url, heartbeat=heartbeat, connect_timeout=TIMEOUT / 2, transport_options=options)
+        connection = kombu.Connection(
+            url.replace(";", "%3B"), heartbeat=heartbeat, connect_timeout=TIMEOUT / 2, transport_options=options
+        )
         if url.startswith(("amqps:", "rediss:")):
             in_url = connection.ssl if "ssl_" in url and isinstance(connection.ssl, dict) else {}
             connection.ssl = self._tls(connection.hostname) | in_url

@@ -1,6 +1,7 @@
 """Outages in simulated time, through the real engine, ledger and dispatcher."""
 
 import heapq
+import random
 from collections import Counter
 
 import pytest
@@ -11,9 +12,9 @@ RULE = {"name": "server error", "then": {"action": "retry"}}  # all defaults
 HOUR = 3600
 
 
-def simulate(rig, arrivals, fails, *, runtime=4, completions=True, tick=2, until=6 * HOUR):
+def simulate(rig, arrivals, fails, *, runtime=lambda: 4, completions=True, tick=2, until=6 * HOUR):
     """Run jobs that arrive at the given times. Returns failed executions and successes, by job, and send times."""
-    running = [(at + runtime, f"job-{number}", 1) for number, at in enumerate(arrivals)]
+    running = sorted((at + runtime(), f"job-{number}", 1) for number, at in enumerate(arrivals))
     failed, succeeded, sent_at = Counter(), Counter(), []
     for now in range(0, until, tick):
         events = []
@@ -28,7 +29,7 @@ def simulate(rig, arrivals, fails, *, runtime=4, completions=True, tick=2, until
         rig.report(*events)
         for retry in rig.send():
             sent_at.append(now)
-            heapq.heappush(running, (now + runtime, retry["job_id"], retry["attempt"]))
+            heapq.heappush(running, (now + runtime(), retry["job_id"], retry["attempt"]))
         rig.clock.advance(tick)
         if not running and not rig.status().pending:
             break
@@ -102,3 +103,42 @@ def test_one_replica_opens_it_for_all_and_other_queues_go_on(rigs):
     assert "elsewhere" in sent
     assert len(sent) <= 3
     assert "breaker" in second.story("new-29").summary
+
+
+@pytest.fixture
+def alone(tmp_path, clock):
+    rig = Rig(f"sqlite:///{tmp_path}/ledger.db", clock, [RULE])
+    with rig.ledger:
+        yield rig
+
+
+def test_it_opens_when_some_failures_take_much_longer_than_others(alone):
+    rng = random.Random(1)
+    arrivals = [number * 0.72 for number in range(800)]
+    failed, *_ = simulate(alone, arrivals, lambda job, now: True, runtime=lambda: rng.uniform(1, 120), until=800)
+    assert alone.status().jobs == {"retrying": 800}
+    assert failed.total() < 1.5 * 800
+
+
+def test_a_dependency_that_fails_half_the_time_does_not_open_it(alone):
+    rng = random.Random(1)
+    simulate(alone, range(600), lambda job, now: rng.random() < 0.5, runtime=lambda: rng.uniform(1, 60))
+    assert "breaker-open" not in [alert.kind for alert in alone.status().alerts]
+
+
+def test_two_hours_of_probes_do_not_exhaust_30_jobs(alone):
+    _, succeeded, _ = simulate(alone, range(30), lambda job, now: now < 2 * HOUR, tick=5)
+    assert len(succeeded) == 30
+
+
+@pytest.mark.parametrize("hopeless", [lambda n: n < 150, lambda n: n % 5], ids=["in front", "four in five"])
+def test_many_hopeless_jobs_do_not_starve_the_rest(alone, hopeless):
+    seen = set()
+
+    def fails(job, now):
+        first = job not in seen
+        seen.add(job)
+        return first or hopeless(int(job[4:]))
+
+    _, succeeded, _ = simulate(alone, range(0, 1000, 5), fails, until=1800, tick=3)
+    assert len(succeeded) == sum(not hopeless(number) for number in range(200))

@@ -154,3 +154,35 @@ def test_1000_races_of_8_executions_each_grant_one_claim(rigs):
     with ThreadPoolExecutor(8) as pool:
         granted = list(pool.map(claim, range(8000)))
     assert [sum(granted[start : start + 8]) for start in range(0, 8000, 8)] == [1] * 1000
+
+
+def test_a_refused_start_still_tells_the_engine_how_to_pay_what_it_owes(rigs):
+    rig = rigs(rule(on=["job-failed"]))
+    rig.call("heartbeat", "a")
+    assert not rig.call("start", "b", payload={"n": 1}).granted
+    assert rig.fail(kind="job-offline", queue=None).rule == "(redelivery)"
+    assert [(retry["queue"], retry["payload"]) for retry in rig.send()] == [("q", {"n": 1})]
+
+
+def test_an_owed_retry_keeps_to_the_cap_that_the_job_was_under(rigs):
+    rig = rigs(rule(on=["job-failed"], max_retries=1))
+    rig.fail()
+    assert [rig.call("start", each, 2).granted for each in "ab"] == [True, False]
+    rig.wait(LEASE)
+    assert rig.story().state == "exhausted"
+
+
+def test_after_a_release_neither_the_refused_holder_nor_a_stranger_completes_the_job(rig):
+    rig.call("start", "a")
+    rig.call("claim", "a", idempotent=True)
+    rig.wait(LEASE)
+    assert not rig.call("claim", "a").granted
+    for execution in ("a", "stranger"):
+        rig.complete(1, execution)
+    assert [retry["attempt"] for retry in rig.send()] == [2]
+
+
+def test_a_claim_repeated_under_another_attempt_still_expires(rig):
+    assert rig.call("claim", "a", 1).token == rig.call("claim", "a", 2).token
+    rig.wait(LEASE)
+    assert rig.story().state == "uncertain"

@@ -223,3 +223,10 @@ def test_a_pruned_payload_is_never_replaced_by_nothing(rig):
     assert prune(rig.ledger, 500) == 1
     assert "pruned" in rig.fail(attempt=2).reason
     assert rig.fail(attempt=3, payload={"n": 1}).decision == "retry"
+
+
+@pytest.mark.parametrize("late", ["job-started", "job-failed"])
+def test_a_payload_that_arrives_during_the_backoff_goes_with_the_retry(rig, late):
+    rig.fail(kind="job-offline")
+    rig.report(event(kind=late, payload={"n": 1}))
+    assert [retry["payload"] for retry in rig.send()] == [{"n": 1}]

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from rules_engine.cli import main
+from tests.support.processes import free_port
 from tests.support.rig import Rig
 
 
@@ -57,3 +58,12 @@ def test_every_commands_help_has_an_example(name):
 def test_shell_completion():
     words = {"_RULES_ENGINE_COMPLETE": "bash_complete", "COMP_WORDS": "rules-engine re", "COMP_CWORD": "1"}
     assert run(**words).stdout.split() == ["plain,redrive", "plain,rejected", "plain,resolve", "plain,resume"]
+
+
+@pytest.mark.parametrize("password", ["Xk3/9fQz", "73/9fQz", "x@9fQz", "x?9fQz", "x#9fQz", "x;9fQz", "x%9fQz"])
+def test_no_part_of_a_password_is_printed_however_it_is_written(password):
+    place = f"ops:{password}@127.0.0.1:{free_port()}/db"
+    for arguments in (["status", "--ledger", f"postgresql://{place}"], ["doctor", "--broker", f"amqp://{place}"]):
+        result = run(*arguments)
+        assert isinstance(result.exception, SystemExit)
+        assert "fQz" not in result.output
