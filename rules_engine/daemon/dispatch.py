@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import structlog
 
@@ -49,11 +50,12 @@ class Dispatcher:
         self._sender.close()
 
     def _limits(self) -> Callable[[str], Limits]:
-        rules = self._engine.rules.rules
+        rules, shadow = self._engine.rules.rules, self._engine.shadow
 
+        @cache
         def limits(name: str) -> Limits:
-            if not name or name.startswith("("):
-                return Limits()
+            if not name or name.startswith("(") or shadow:
+                return Limits(held=shadow and bool(name))
             # A rule that is renamed in an outage must not release its backlog at once.
             then = next((rule.then for rule in rules if rule.name == name), None)
             return Limits(self._breaker and (then is None or then.breaker), then.rate_limit if then else None)

@@ -129,9 +129,8 @@ class Daemon:
         return loop
 
     def _add_dispatcher(self, name: str, sender: Sender, serves: Callable[[str], bool]) -> None:
-        if not self.settings.shadow:
-            dispatcher = Dispatcher(self.engine, sender, serves, breaker=self.settings.breaker)
-            self.engine.on_orders.append(self._add(Loop(name, dispatcher.work, POLL, dispatcher.close)).wake)
+        dispatcher = Dispatcher(self.engine, sender, serves, breaker=self.settings.breaker)
+        self.engine.on_orders.append(self._add(Loop(name, dispatcher.work, POLL, dispatcher.close)).wake)
 
     def _pulse(self, *, stopped: bool = False) -> Pulse:
         return Pulse(

@@ -44,7 +44,7 @@ def check_ledger(url: str, events_queue: str, rules: RuleSet | None, *, named: b
         text = f"the daemon on this ledger listens on {found.engines[0].events_queue!r}, not on {events_queue!r}"
         findings.append(Finding("problem", "daemon", text, "Check --events-queue and --ledger."))
     if any(pulse.shadow for pulse in found.engines):
-        findings.append(Finding("warning", "daemon", "it runs with --shadow, so it sends no retry and no ending"))
+        findings.append(Finding("warning", "daemon", "it runs with --shadow, so it sends no retry"))
     if rules and any(pulse.rules != rules.digest for pulse in found.engines):
         text = "a daemon runs other rules than these"
         findings.append(

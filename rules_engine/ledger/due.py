@@ -27,6 +27,7 @@ class Limits(NamedTuple):
 
     breaker: bool = False
     rate: float | None = None
+    held: bool = False
 
 
 class Due(NamedTuple):
@@ -37,7 +38,7 @@ class Due(NamedTuple):
 def take_due(ledger: Ledger, serves: Callable[[str], bool], limits: Callable[[str], Limits], most: int) -> Due:
     """Take up to `most` orders of the adapters that `serves` accepts."""
     with ledger.read() as tx:
-        lanes = _open_lanes(tx, serves)
+        lanes = _open_lanes(tx, serves, limits)
         waits = [max(lane.ready_at, lane.blocked_until) - tx.now for lane in lanes if lane.ready_at is not None]
     wait = min((each for each in waits if each > 0), default=None)
     if all(each > 0 for each in waits) and all(lane.breaker.state == "closed" for lane in lanes):
@@ -55,8 +56,8 @@ def take_due(ledger: Ledger, serves: Callable[[str], bool], limits: Callable[[st
     return Due(deliveries, wait)
 
 
-def _open_lanes(tx: Transaction, serves: Callable[[str], bool]) -> list[Lane]:
-    lanes = [lane for lane in busy_lanes(tx) if serves(lane.adapter)]
+def _open_lanes(tx: Transaction, serves: Callable[[str], bool], limits: Callable[[str], Limits]) -> list[Lane]:
+    lanes = [lane for lane in busy_lanes(tx) if serves(lane.adapter) and not limits(lane.rule).held]
     holds = active_holds(tx) if lanes else []
     return [lane for lane in lanes if not lane.rule or not any(hold.covers(lane.rule, lane.queue) for hold in holds)]
 
@@ -64,7 +65,7 @@ def _open_lanes(tx: Transaction, serves: Callable[[str], bool]) -> list[Lane]:
 def _take(tx: Transaction, serves: Callable[[str], bool], limits: Callable[[str], Limits], most: int) -> list[Row]:
     tx.serialise("dispatch")  # Breakers and rates are then the same for every replica.
     now = tx.now
-    lanes = [lane for lane in _open_lanes(tx, serves) if lane.blocked_until <= now]
+    lanes = [lane for lane in _open_lanes(tx, serves, limits) if lane.blocked_until <= now]
     lanes.sort(key=lambda lane: (_nearest_deadline(tx, lane) if len(lanes) > 1 else 0, lane.ready_at or now))
     rates = {rule: (next_at, rate) for rule, next_at, rate in tx.rows("SELECT rule, next_at, per_second FROM rates")}
     waiting = sum(lane.ready_at is not None and lane.ready_at <= now for lane in lanes)

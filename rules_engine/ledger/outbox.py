@@ -6,6 +6,7 @@ from functools import lru_cache
 from hashlib import blake2b
 
 import msgspec
+from msgspec.structs import replace
 
 from rules_engine.decisions import Alert, Delivery, Order
 from rules_engine.ledger.alerts import raise_alerts
@@ -33,10 +34,13 @@ def add(tx: Transaction, steps: Sequence[tuple[int, Step]], *, shadow: bool) -> 
     rows, lanes = [], set()
     for number, step in steps:
         for record, order in step.orders:
+            if shadow and step.job.awaited and not order.ending:
+                # Its caller would wait for ever, so the job fails as it would without the engine.
+                order = replace(order, ending="the engine only records", rule="", due_at=tx.now, expires=None)
             lane = lane_of(order)
             lanes.add((lane, order.adapter, order.queue, order.rule))
             source = None if order.source is None else record_id(number, order.source)
-            ready_at, outcome = (None, "shadow") if shadow else (order.due_at, None)
+            ready_at, outcome = (None, "shadow") if shadow and not order.ending else (order.due_at, None)
             times = (ready_at, order.deadline, order.expires)
             rows.append((record_id(number, record), lane, order.attempt, source, *times, outcome, _encode(order)))
     tx.insert("lanes (id, adapter, queue, rule)", sorted(lanes), "ON CONFLICT (id) DO NOTHING")

@@ -61,7 +61,7 @@ def _at_least_a_moment(ctx: click.Context, param: click.Parameter, seconds: floa
     callback=_at_least_a_moment,
     help="How long finished jobs' stories and payloads are kept.",
 )
-@click.option("--shadow", is_flag=True, help="Record decisions, and send nothing.")
+@click.option("--shadow", is_flag=True, help="Record decisions, and send no retry.")
 @click.option("--breaker/--no-breaker", default=True, help="Hold retries while they only fail again.  [default: on]")
 @click.option("--log-level", type=click.Choice(["info", "warning", "error"], case_sensitive=False), default="info")
 @click.option("--log-format", type=click.Choice(["json", "text"]), help="[default: text on a terminal, else json]")
