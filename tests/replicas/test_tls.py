@@ -120,3 +120,12 @@ def test_a_database_that_cannot_be_verified_is_refused(database, wrong, monkeypa
 def test_a_remote_database_is_never_spoken_to_in_plain_text():
     with PostgreSQL() as plain, pytest.raises(LedgerUnavailable, match="does not support SSL"):
         open_ledger(f"{plain.url.replace('127.0.0.1', 'db.invalid')}?hostaddr=127.0.0.1", create=True)
+
+
+def test_a_database_is_verified_against_the_authorities_that_python_finds(database, ours, monkeypatch, tmp_path):
+    """Not SSL_CERT_FILE, which libpq's own OpenSSL would follow too. Without that variable it trusts nobody."""
+    paths = ssl.get_default_verify_paths()._replace(cafile=str(ours.ca))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with open_ledger(f"{database.url}?sslmode=verify-full", create=True) as ledger, ledger.read() as tx:
+        assert tx.value("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
