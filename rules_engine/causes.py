@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from rules_engine.errors import RulesEngineError
 from rules_engine.events import FAILED, Event
+from rules_engine.redaction import without_secrets as without_secrets
 
 VARIES = "<*>"
 GAP = "..."  # stands for lines that are left out
@@ -31,7 +32,6 @@ _LETTER = re.compile(r"[^\W\d_]").search
 _CHAINED = re.compile(r"\n\n(?:During handling|The above exception)").search
 _TELLING = re.compile(r"\d|[a-z][A-Z]|[A-Z]{3}|<\*>").search
 _URL = re.compile(r"""[\w+]{1,30}://[^'"<>]*[^'"<>.,:;)\]]""")
-_SECRETS = re.compile(r"""(?i)(://)[^/\s]*(?=@)|([?&][\w.-]{1,60}=|(?:password|secret|token|_key)=)[^&\s'"]+""")
 
 
 def signature(event: Event) -> str:
@@ -67,10 +67,6 @@ def example_text(event: Event) -> str:
     if len(text) > _EXAMPLE_LENGTH:
         text = f"{text[: _EXAMPLE_LENGTH * 2 // 3]}\n{GAP}\n{text[-_EXAMPLE_LENGTH // 3 :]}"
     return without_secrets(text)
-
-
-def without_secrets(text: str, mask: str = "***") -> str:
-    return _SECRETS.sub(lambda found: (found[1] or found[2]) + mask, text).encode(errors="replace").decode()
 
 
 def _last_line(text: str) -> str:

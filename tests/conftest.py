@@ -9,6 +9,7 @@ import pytest
 from tests.support import services
 from tests.support.clock import Clock
 from tests.support.daemon import Daemon
+from tests.support.rig import Rig
 from tests.support.servers import NotInstalledError
 
 pytest_plugins = ["tests.support.opensearch"]
@@ -79,11 +80,42 @@ def broker_url(request):
     return request.getfixturevalue(f"{request.param}_url")
 
 
+@pytest.fixture
+def empty_ledger(request, tmp_path):
+    """`empty_ledger("sqlite")` or `empty_ledger("postgresql")` is a URL. PostgreSQL is only needed if asked for."""
+    return lambda kind: (
+        f"sqlite:///{tmp_path / 'ledger.db'}" if kind == "sqlite" else request.getfixturevalue("postgres_url")
+    )
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
-def ledger_url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'ledger.db'}"
-    return request.getfixturevalue("postgres_url")
+def ledger_url(request, empty_ledger):
+    return empty_ledger(request.param)
+
+
+@pytest.fixture
+def rig_class():
+    """A folder's conftest may give a subclass instead."""
+    return Rig
+
+
+@pytest.fixture
+def rigs(rig_class, ledger_url, clock):
+    """Makes engines on one ledger, as restarts or replicas would."""
+    made = []
+
+    def make(*rules, **options):
+        made.append(rig_class(ledger_url, clock, rules, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.ledger.close()
+
+
+@pytest.fixture
+def rig(rigs):
+    return rigs()
 
 
 @pytest.fixture

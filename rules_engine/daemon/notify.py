@@ -13,11 +13,12 @@ from urllib.parse import urlencode
 import click
 import structlog
 
-from rules_engine.causes import without_secrets
 from rules_engine.errors import RulesEngineError, did_you_mean
 from rules_engine.ledger import Ledger
 from rules_engine.ledger.alerts import TIME_TO_SEND, AlertOutbox, Raised, take_news
+from rules_engine.redaction import without_secrets
 from rules_engine.times import format_time
+from rules_engine.words import shortened
 
 if TYPE_CHECKING:
     from rules_engine.daemon.service import Daemon
@@ -63,8 +64,7 @@ def body_of(alert: Raised, link: str | None) -> str:
 
 
 def _one_line(text: str, most: int) -> str:
-    cut = text if len(text) <= most else f"{text[: most - 3]}..."
-    return "".join(char if char.isprintable() else " " for char in cut)
+    return "".join(char if char.isprintable() else " " for char in shortened(text, most))
 
 
 class Destination:

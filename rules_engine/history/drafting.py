@@ -7,20 +7,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rules_engine.causes import GAP, VARIES, Cause, example_text, root_cause, signature, without_secrets
+from rules_engine.causes import GAP, VARIES, Cause, example_text, root_cause, signature
 from rules_engine.errors import RulesEngineError
 from rules_engine.events import FAILED, Event
 from rules_engine.history.ahead import matcher
 from rules_engine.history.replay import Replay
 from rules_engine.history.sources import History
 from rules_engine.history.tallies import Tallies
+from rules_engine.matching.condition import Condition
 from rules_engine.matching.fields import field_reader, field_test
+from rules_engine.redaction import without_secrets
 from rules_engine.rules.examples import run_examples
 from rules_engine.rules.hysds_import import import_rules, is_export
 from rules_engine.rules.loading import RuleError, build_rules, read_rule_file, rule_files
 from rules_engine.rules.ruleset import RuleSet
 from rules_engine.rules.samples import read_sample
-from rules_engine.rules.schema import Condition
 
 Json = dict[str, Any]
 _KEPT = 3  # examples of each signature

@@ -1,11 +1,12 @@
 """The failures that an idle rule came nearest to matching, from a sample with one of each signature."""
 
-from rules_engine.causes import signature, without_secrets
+from rules_engine.causes import signature
 from rules_engine.events import Event
 from rules_engine.history.ahead import whole
 from rules_engine.history.scorecards import Miss
 from rules_engine.matching.explain import Explainer, Finding
 from rules_engine.queues.json_text import dump_json
+from rules_engine.redaction import without_secrets
 from rules_engine.rules.schema import Rule
 
 _MOST_KEPT = 300

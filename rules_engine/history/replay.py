@@ -23,7 +23,7 @@ AlertLine = dict[str, Any]
 
 
 class Replay:
-    """One rule set's view of a history. `alerts` gathers the batch windows' alerts until someone takes them."""
+    """One rule set's view of a history. After `finish`, `alerts` has the batch windows' alerts."""
 
     def __init__(self, rules: RuleSet, priorities: Priorities, windows: Path | None = None) -> None:
         self.rules = rules
@@ -50,13 +50,13 @@ class Replay:
             return step, report(step, event, self._match, self._priorities)
         self._windows.before(step, event)
         decision = report(step, event, self._match, self._priorities)
-        self.alerts += self._windows.after(step, event)
+        self._windows.after(step, event)
         return step, decision
 
     def finish(self) -> None:
         self._jobs.close()
         if self._windows:
-            self.alerts += self._windows.finish()
+            self.alerts = self._windows.finish()
 
     def decisions(self, events: Iterable[Event]) -> Iterator[tuple[Event, Decision]]:
         for event in events:

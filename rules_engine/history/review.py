@@ -57,7 +57,7 @@ class Review:
         self._cards = Scorecards()
         self._sample = Sample()
         for rule in new.rules.rules:
-            self._cards[rule.name].standing = "disabled" if not rule.enabled else "shadow" if rule.shadow else ""
+            self._cards[rule.name].standing = rule.standing
 
     @property
     def failures(self) -> int:
@@ -70,9 +70,6 @@ class Review:
             self.events += 1
             step, decision = new.apply(event)
             before = old.apply(event)[1] if old else None
-            if new.alerts:
-                yield from new.alerts
-                new.alerts.clear()
             if decision is None:
                 continue
             if decision.decision == "stale":

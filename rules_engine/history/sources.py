@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import re
 import shutil
 import sqlite3
 import sys
@@ -17,10 +16,11 @@ from rules_engine.events import Event
 from rules_engine.history.ahead import read_ahead, readers_for
 from rules_engine.history.files import Complain, file_events, read_hit
 from rules_engine.queues.json_text import dump_json, parse_json
+from rules_engine.redaction import without_credentials
 from rules_engine.rules.ruleset import RuleSet
+from rules_engine.words import some_of
 
 _MOST_MERGED = 100  # files open at once
-_CREDENTIALS = re.compile(r"(?s)(?<=://).*@|\?.*")
 _JSON_FIELDS = [name for name in Event.__struct_fields__ if name not in ("message", "payload_digest", "checkpoint")]
 
 
@@ -47,8 +47,7 @@ class History:
 
     def name(self) -> str:
         """For a report, so with no password."""
-        names = [place if is_file(place) else _CREDENTIALS.sub("", place) for place in self.places]
-        return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        return some_of([place if is_file(place) else without_credentials(place) for place in self.places])
 
     def size(self) -> int | None:
         """In bytes, if every place is an ordinary file."""

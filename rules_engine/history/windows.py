@@ -55,7 +55,7 @@ class WindowReplay:
         if self._so_far and (job_type := event.type or step.job.type) in self._types:
             place(self._so_far.book_of[job_type], step, event)
 
-    def after(self, step: Step, event: Event) -> list[dict[str, Any]]:
+    def after(self, step: Step, event: Event) -> None:
         job, now = step.job, step.now
         job_type = job.type or event.type
         if job_type is None and event.event == COMPLETED:
@@ -63,7 +63,7 @@ class WindowReplay:
             if len(self._untyped) > _MOST_UNTYPED:
                 self._untyped.popitem(last=False)
         if not self._so_far or job_type is None or job_type not in self._types or step.conflicts(event):
-            return []
+            return
         if event.run:
             self._named_runs.setdefault(job.job_id, event.run)
         if completion := self._untyped.pop(job.job_id, None):
@@ -73,9 +73,8 @@ class WindowReplay:
             # The job has already been through what followed this.
             state = "started" if event.event == STARTED else "completed" if event.event == COMPLETED else "retrying"
         elif not step.records:
-            return []
+            return
         self._add(_Report(now, event.event, job.job_id, job_type, event.run, event.duration, state))
-        return []
 
     def finish(self) -> list[dict[str, Any]]:
         if not self._so_far:

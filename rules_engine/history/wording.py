@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING
 from rules_engine.causes import MOST_WORKERS, Cause
 from rules_engine.history.scorecards import Miss, added_up
 from rules_engine.times import format_time
+from rules_engine.words import counted as counted  # templates reach it through here
 
 if TYPE_CHECKING:
     from rules_engine.history.review import Review
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def extent(review: Review) -> str:

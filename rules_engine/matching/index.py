@@ -5,9 +5,9 @@ from itertools import count
 from typing import Any
 
 from rules_engine.events import Event
+from rules_engine.matching.condition import Condition
 from rules_engine.matching.fields import field_reader, is_plain
 from rules_engine.matching.phrases import Phrases, fold
-from rules_engine.rules.schema import Condition
 
 
 def _choices(condition: Condition) -> tuple[Any, ...]:

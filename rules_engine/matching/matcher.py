@@ -3,12 +3,15 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rules_engine.events import Event
+from rules_engine.matching.condition import Condition
 from rules_engine.matching.fields import field_reader, field_test
 from rules_engine.matching.index import LiteralIndex
-from rules_engine.rules.schema import Condition, Rule
+
+if TYPE_CHECKING:
+    from rules_engine.rules.schema import Rule
 
 
 class Facts:
@@ -31,7 +34,7 @@ class Compiled(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, rules: Iterable[Rule]) -> None:
+    def __init__(self, rules: Iterable["Rule"]) -> None:
         self.rules = tuple(rule for rule in rules if rule.enabled)
         self.index = LiteralIndex()
         self._queries: Any = None
@@ -56,7 +59,7 @@ class Matcher:
                     self._always[kind].append(place)
         self.index.seal()
 
-    def match(self, event: Event) -> Sequence[Rule]:
+    def match(self, event: Event) -> Sequence["Rule"]:
         """Every enabled rule that matches, in order. Never raises: a rule that cannot be evaluated does not match."""
         literals = self.index.found_in(event)
         kind = event.event
@@ -98,7 +101,7 @@ class Matcher:
         except Exception:
             return self._with_clues  # each is tried, and answers for its own failure
 
-    def _complain(self, rule: Rule, error: Exception) -> None:
+    def _complain(self, rule: "Rule", error: Exception) -> None:
         # Once each, and without the error's text, which may quote a payload.
         if rule.name not in self._complained:
             self._complained.add(rule.name)

@@ -18,7 +18,7 @@ def compile_regex(pattern: str) -> Callable[[str], bool]:
         # As bytes, which RE2 still reads as UTF-8, to spare it working out character offsets.
         compiled = re2.compile(pattern.encode(), options)
     except re2.error as error:
-        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
+        cause = error.args[0].decode(errors="replace")
         if any(mark in cause for mark in ("(?=", "(?!", "(?<", "invalid escape")):
             remedy = 'RE2 has no lookaround, backreference or \\Z, so combine tests with "all" and "not"'
         else:

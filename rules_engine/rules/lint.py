@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
+from rules_engine.matching.condition import Condition
 from rules_engine.matching.matcher import Matcher
 from rules_engine.matching.regexes import compile_regex
 from rules_engine.rules.logic import Claim, Prover, claim_of, wrong_type
 from rules_engine.rules.problems import Place, Problem
-from rules_engine.rules.schema import Condition, Rule, Then
+from rules_engine.rules.schema import Rule, Then
 
 _REGEX_MARKS = (".*", ".+", "\\d", "\\s", "\\w", "[0-9]")
 

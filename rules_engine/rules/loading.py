@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rules_engine.rules.hysds_import import import_rules, is_export
-from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, RuleError
+from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, RuleError, and_more
 from rules_engine.rules.ruleset import RuleSet
 from rules_engine.rules.schema import Rule, RuleFile
 from rules_engine.rules.source import parse_source
@@ -137,6 +137,5 @@ class _Loader:
 
     def finish(self) -> tuple[RuleSet, list[Problem]]:
         if len(self.problems) > MAX_PROBLEMS:
-            enough = Problem(Place(self.problems[MAX_PROBLEMS].place.file), "has more problems; mend these first")
-            raise RuleError([*self.problems[:MAX_PROBLEMS], enough])
+            raise RuleError([*self.problems[:MAX_PROBLEMS], and_more(self.problems[MAX_PROBLEMS].place.file)])
         return RuleSet(self.rules, self.places, self.notes), self.problems

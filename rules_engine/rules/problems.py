@@ -46,6 +46,11 @@ class Problem(NamedTuple):
         return f"{self.place}: {self.message}"
 
 
+def and_more(file: str) -> Problem:
+    """What ends a list that has reached MAX_PROBLEMS."""
+    return Problem(Place(file), "has more problems; mend these first")
+
+
 class RuleError(RulesEngineError):
     """Rules that cannot be used. The message has a line for each problem."""
 

@@ -7,10 +7,11 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from rules_engine.errors import did_you_mean
-from rules_engine.matching.fields import field_reader
-from rules_engine.matching.regexes import compile_regex
+from rules_engine.matching.compilers import COMPILERS
+from rules_engine.matching.condition import Condition
+from rules_engine.matching.model import Model
 from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, Steps
-from rules_engine.rules.schema import Backoff, Condition, Examples, Model, Rule, Then
+from rules_engine.rules.schema import Backoff, Examples, Rule, Then
 
 _SECTIONS: dict[str | int, type[Model]] = {"then": Then, "backoff": Backoff, "when": Condition, "examples": Examples}
 _OTHER_NAMES = {
@@ -33,22 +34,10 @@ _REQUIRED = {
 _SHAPES = {"tuple_type": "a list, in [ ]", "model_type": "an object, in { }", "dict_type": "an object, in { }"}
 
 
-def compile_query(query: Any) -> None:
-    from rules_engine.matching.query import QueryError, QuerySet
-
-    try:
-        QuerySet().add(query)
-    except QueryError as error:
-        raise ValueError(str(error)) from None
-
-
-_COMPILERS = {"field": field_reader, "matches": compile_regex, "query": compile_query}
-
-
 def validate_rule(given: Any, place: Place, problems: list[Problem]) -> Rule | None:
     """The rule, or None with each thing wrong added to `problems`."""
     try:
-        return Rule.model_validate(given, context=_COMPILERS)
+        return Rule.model_validate(given, context=COMPILERS)
     except ValidationError as error:
         for details in error.errors(include_url=False)[: MAX_PROBLEMS + 1]:
             steps = details["loc"]

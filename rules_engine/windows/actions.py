@@ -1,10 +1,10 @@
 """What a person can do about a stuck run. Each is written into the run and into its jobs' stories."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rules_engine.errors import RulesEngineError, did_you_mean
-from rules_engine.ledger import Transaction
+from rules_engine.ledger import Ledger, Transaction
 from rules_engine.ledger import windows as stored
 from rules_engine.ledger.database import storable
 from rules_engine.ledger.jobs import changing
@@ -12,6 +12,19 @@ from rules_engine.policy.actions import NotAllowed, call_off
 from rules_engine.policy.step import Step
 from rules_engine.windows.calendar import night_named, run_name
 from rules_engine.windows.run import FAILED, Mark, Run, Slot
+from rules_engine.words import because
+
+
+def free_run(ledger: Ledger, action: str, names: Sequence[str], *, author: str, reason: str) -> str:
+    """Do one action, and say what was done. `names` are the window, the run and, for a skip, the job."""
+    actions: dict[str, tuple[Callable[..., None], str]] = {
+        "release": (release, "released"),
+        "abandon": (abandon, "abandoned"),
+        "skip": (skip, f"{names[-1]} skipped"),
+    }
+    act, done = actions[action]
+    ledger.write(lambda tx: act(tx, *names, author=author, reason=reason))
+    return f"{names[0]}, run {names[1]}: {done}"
 
 
 def release(tx: Transaction, window: str, run_given: str, *, author: str, reason: str) -> None:
@@ -23,7 +36,7 @@ def release(tx: Transaction, window: str, run_given: str, *, author: str, reason
         for step in steps:
             step.record(
                 "released",
-                _because(f"run {run.name} of {window!r} may overlap others", reason),
+                because(f"run {run.name} of {window!r} may overlap others", reason),
                 author=author,
             )
 
@@ -36,7 +49,7 @@ def abandon(tx: Transaction, window: str, run_given: str, *, author: str, reason
         if run.finished is not None and run.active_since is None:
             raise NotAllowed(f"run {run.name} of {window!r} has already finished")
         run.abandoned = _mark(tx, author, reason)
-        why = _because(f"run {run.name} of {window!r} was abandoned", reason)
+        why = because(f"run {run.name} of {window!r} was abandoned", reason)
         for step in steps:
             job = step.job
             if job.state in ("completed", "uncertain", "skipped", *FAILED):
@@ -103,7 +116,3 @@ def _locked(
 
 def _mark(tx: Transaction, author: str, reason: str) -> Mark:
     return Mark(storable(author), storable(reason), tx.now)
-
-
-def _because(what: str, reason: str) -> str:
-    return f"{what} ({reason})" if reason else what

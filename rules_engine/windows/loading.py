@@ -13,7 +13,7 @@ from zoneinfo import available_timezones
 from rules_engine.errors import BadEvent, did_you_mean
 from rules_engine.queues.plain import checked_name
 from rules_engine.rules.loading import read_rule_file
-from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, RuleError
+from rules_engine.rules.problems import MAX_PROBLEMS, Place, Problem, RuleError, and_more
 from rules_engine.windows.schema import WEEKDAYS, Window
 
 MOST_WINDOWS = 100
@@ -67,7 +67,7 @@ class _Reader:
 
     def _complain(self, place: Place, message: str) -> None:
         if len(self.problems) == MAX_PROBLEMS:
-            raise RuleError([*self.problems, Problem(Place(place.file), "has more problems; mend these first")])
+            raise RuleError([*self.problems, and_more(place.file)])
         self.problems.append(Problem(place, message))
 
     def _check_keys(self, given: dict[str, Any], known: list[str], place: Place) -> None:

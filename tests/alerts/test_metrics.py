@@ -13,7 +13,7 @@ from rules_engine.ledger.holds import pause
 from rules_engine.ledger.pruning import prune
 from rules_engine.web import metrics
 from tests.console.served import TOKEN, Client, serving
-from tests.support.rig import Rig, event, rule
+from tests.support.rig import event, rule
 from tests.support.servers import find_program
 
 ROOT = Path(__file__).parents[2]
@@ -27,10 +27,8 @@ def always_fresh(monkeypatch):
 
 
 @pytest.fixture
-def rig(ledger_url, clock):
-    made = Rig(ledger_url, clock, [rule("any", "boom", max_retries=1)])
-    with made.ledger:
-        yield made
+def rig(rigs):
+    return rigs(rule("any", "boom", max_retries=1))
 
 
 def values(collector, name):

@@ -9,11 +9,9 @@ from tests.support.rig import Rig, rule
 
 
 @pytest.fixture
-def ledger_url(request, tmp_path):
+def ledger_url(request, empty_ledger):
     """SQLite, unless the test asks for PostgreSQL by parameter."""
-    if getattr(request, "param", None) == "postgresql":
-        return request.getfixturevalue("postgres_url")
-    return f"sqlite:///{tmp_path / 'ledger.db'}"
+    return empty_ledger(getattr(request, "param", "sqlite"))
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from rules_engine.errors import LedgerUnavailable
+from rules_engine.ledger import paging
 from rules_engine.web.console import redriving
 from rules_engine.web.console.pages import PAGES
 from tests.console.served import TOKEN, make_uncertain
@@ -141,8 +142,9 @@ def test_redrive_runs_the_previewed_set_once_and_nothing_newer(client, rig):
 
 @pytest.mark.parametrize("time_to_look", [0, 60])
 def test_a_large_redrive_goes_in_parts_that_miss_no_job(client, rig, monkeypatch, time_to_look):
-    for name, value in {"MOST_JOBS": 7, "_SLICE": 4, "TIME_TO_LOOK": time_to_look}.items():
-        monkeypatch.setattr(redriving, name, value)
+    monkeypatch.setattr(paging, "_SLICE", 4)
+    monkeypatch.setattr(redriving, "MOST_JOBS", 7)
+    monkeypatch.setattr(redriving, "TIME_TO_LOOK", time_to_look)
     for batch, size in enumerate([1, 20, 3, 9, 1, 1, 6, 2]):
         kind = "other" if batch == 3 else "wanted"
         rig.report(*(event(f"{batch}-{n}", 1 + n % 2, error="boom" * (n % 2), type=kind) for n in range(size)))

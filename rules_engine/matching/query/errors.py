@@ -1,6 +1,7 @@
 """The ways in which a query can be refused."""
 
 from rules_engine.errors import RulesEngineError
+from rules_engine.words import shortened
 
 
 class QueryError(RulesEngineError):
@@ -19,5 +20,4 @@ def shown(value: object) -> str:
     """A user's value as it appears in a message: escaped, and short."""
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "a list"
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return shortened(repr(value), 80)

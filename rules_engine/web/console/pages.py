@@ -6,8 +6,8 @@ from collections.abc import Callable
 from rules_engine.errors import RulesEngineError
 from rules_engine.history.recorded import ledger_causes, ledger_chart, ledger_scorecards
 from rules_engine.history.scorecards import Scorecard
-from rules_engine.ledger.jobs import read_job
 from rules_engine.ledger.lanes import known_names
+from rules_engine.ledger.paging import jobs_in_state
 from rules_engine.ledger.status import status
 from rules_engine.ledger.story import story
 from rules_engine.ledger.tallies import HOUR
@@ -54,7 +54,7 @@ def rules(visit: Visit) -> Page:
     cards = []
     for rule in in_force.rules:
         card = recorded.pop(rule.name, None) or Scorecard(rule.name)
-        card.standing = "disabled" if not rule.enabled else "shadow" if rule.shadow else ""
+        card.standing = rule.standing
         cards.append((card, rule))
     values = {"cards": [*cards, *((card, None) for card in recorded.values())], "in_force": in_force}
     return Page("rules", values | {"problem": visit.daemon.problems.get("rules")} | periods)
@@ -65,16 +65,12 @@ def jobs(visit: Visit) -> Page:
     if state not in STATES:
         raise RulesEngineError(f"there is no state {state[:40]!r}; the states are {', '.join(STATES)}")
     before, below = visit.parsed("before", float) or float("inf"), visit.parsed("below", float) or 0.0
-    query = """SELECT touched_at, number, detail FROM jobs
-               WHERE state = ? AND touched_at <= ? AND (touched_at < ? OR number < ?)
-               ORDER BY touched_at DESC, number DESC LIMIT ?"""
-    with visit.ledger.read() as tx:
-        rows = tx.rows(query, state, before, before, below, MOST_ROWS + 1)
+    rows = jobs_in_state(visit.ledger, state, before, below, MOST_ROWS + 1)
     shown = rows[:MOST_ROWS]
     values = {
         "state": state,
         "states": [each for each in STATES if each != "new"],
-        "jobs": [(at, read_job(detail)) for at, _, detail in shown],
+        "jobs": [(at, job) for at, _, job in shown],
         "older": link("jobs", state=state, before=shown[-1][0], below=shown[-1][1]) if rows[MOST_ROWS:] else None,
         "can_redrive": state in REDRIVABLE,
     }

@@ -1,23 +1,20 @@
 """Redrive: a preview that is quick on any ledger, and a form that carries exactly the set it showed."""
 
 import base64
-import math
 import time
-from collections import Counter
 
 import msgspec
 
 from rules_engine.errors import RulesEngineError
 from rules_engine.history.recorded import ledger_cause
-from rules_engine.ledger import Ledger
-from rules_engine.ledger.redrive import DEFAULT_RATE, DEFAULT_STATES, Preview, Selection, preview, redrive
+from rules_engine.ledger.paging import first_part
+from rules_engine.ledger.redrive import DEFAULT_RATE, DEFAULT_STATES, Selection, redrive
 from rules_engine.policy.actions import REDRIVABLE
 from rules_engine.times import format_duration, parse_duration, parse_rate, parse_time
 from rules_engine.web.console.visit import Done, Page, Visit, link
 
 MOST_JOBS = 2000
 TIME_TO_LOOK = 0.4
-_SLICE = 250  # jobs of each state, between looks at the clock
 _MOST_PACKED = 900_000  # a form may have 1 MB
 _SURE_TO_FIT = 500  # jobs, even with the longest ids
 _FILTERS = ("state", "cause", "rule", "queue", "type", "within", "again", "id")
@@ -60,35 +57,6 @@ def _selection(visit: Visit) -> Selection:
 
 def _moment(text: str) -> float:
     return parse_time(float(text))
-
-
-def first_part(ledger: Ledger, selection: Selection, most: int, stop_at: float) -> tuple[Preview, float | None]:
-    """The oldest of the selected jobs, and the time from which others may follow. None if that is all of them."""
-    if selection.job_ids:
-        return preview(ledger, selection), None
-    found, since = Preview(), selection.since or 0.0
-    while True:
-        until = _end_of_slice(ledger, selection, since)
-        part = preview(
-            ledger, msgspec.structs.replace(selection, since=since, until=until), most=most - len(found.jobs)
-        )
-        found.jobs += part.jobs
-        for name in ("by_state", "by_queue", "left_out"):
-            setattr(found, name, Counter(getattr(found, name)) + Counter(getattr(part, name)))
-        if len(found.jobs) == most:
-            return found, since  # The slice may hold more. Those that get redriven are not chosen again.
-        if until is None:
-            return found, None
-        since = math.nextafter(until, math.inf)
-        if time.monotonic() > stop_at:
-            return found, since
-
-
-def _end_of_slice(ledger: Ledger, selection: Selection, since: float) -> float | None:
-    query = "SELECT touched_at FROM jobs WHERE state = ? AND touched_at >= ? ORDER BY touched_at LIMIT 1 OFFSET ?"
-    with ledger.read() as tx:
-        ends: list[float] = [end for state in selection.states for (end,) in tx.rows(query, state, since, _SLICE)]
-    return min(ends, default=None)
 
 
 def redrive_previewed(visit: Visit) -> Done:

@@ -4,7 +4,6 @@ from math import ceil
 from typing import NamedTuple
 
 from rules_engine.errors import RulesEngineError
-from rules_engine.ledger import Transaction
 from rules_engine.web.console.visit import Done, Page, Visit, link
 from rules_engine.windows import actions, wording
 from rules_engine.windows.overview import JobTrend, RunSummary, WindowView, overview
@@ -67,11 +66,6 @@ def free_run(visit: Visit) -> Done:
     verb, _, job = visit.get("how").partition(":")
     if (verb, bool(job)) not in (("release", False), ("abandon", False), ("skip", True)):
         raise RulesEngineError("`how` must be release, abandon or skip:JOB")
-
-    def work(tx: Transaction) -> None:
-        names = (window, run, job) if job else (window, run)
-        getattr(actions, verb)(tx, *names, author=visit.author, reason=visit.reason)
-
-    visit.ledger.write(work)
-    done = {"release": "released", "abandon": "abandoned", "skip": f"{job} skipped"}[verb]
-    return Done(f"{window}, run {run}: {done}.", link("windows"))
+    names = (window, run, job) if job else (window, run)
+    done = actions.free_run(visit.ledger, verb, names, author=visit.author, reason=visit.reason)
+    return Done(f"{done}.", link("windows"))
