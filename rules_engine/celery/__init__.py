@@ -30,8 +30,12 @@ def install(app: Celery, *, events_queue: str | None = None, client: Client | No
     which by default finds the engine through RULES_ENGINE_URL and RULES_ENGINE_TOKEN.
     """
     # The daemon imports this package for `wire`, and may have no Celery.
+    import celery
+
     from rules_engine.celery.plugin import Plugin
 
+    if not isinstance(app, celery.Celery):
+        raise TypeError(f"install() takes the Celery app itself, not {app!r}")
     Plugin(app, events_queue, client).connect()
 
 

@@ -1,28 +1,19 @@
 """Finds the commands, feeds them settings from the environment and the TOML file, and prints errors."""
 
 import importlib
-import os
 import pkgutil
-import sys
-import tomllib
 from pathlib import Path
 from typing import Any
 
 import click
 
 from rules_engine.cli import commands
-from rules_engine.cli.output import printable
+from rules_engine.cli.output import printable, write
+from rules_engine.cli.settings import read_settings, settings_of
 from rules_engine.errors import RulesEngineError, did_you_mean
 
 DEFAULT_CONFIG = Path("rules-engine.toml")
-
-
-def _setting_name(option: click.Option) -> str:
-    return max(option.opts, key=len).lstrip("-").replace("-", "_")
-
-
-def _options(command: click.Command) -> dict[str, click.Option]:
-    return {_setting_name(param): param for param in command.params if isinstance(param, click.Option)}
+INTERRUPTED = 130  # as a shell reports Ctrl-C; 1 would say that a problem was found
 
 
 class Commands(click.Group):
@@ -34,7 +25,7 @@ class Commands(click.Group):
             return None
         module = "import_" if cmd_name == "import" else cmd_name.replace("-", "_")
         command: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
-        for name, option in _options(command).items():
+        for name, option in settings_of(command).items():
             option.envvar = option.envvar or f"RULES_ENGINE_{name.upper()}"
         return command
 
@@ -49,39 +40,13 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except RulesEngineError as error:
             raise click.ClickException(printable(str(error), lines=True)) from error
-        except BrokenPipeError:
-            # The reader, such as `head`, has what it wanted.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return None
-
-    def defaults_from(self, ctx: click.Context, path: Path) -> dict[str, dict[str, Any]]:
-        """Top-level keys apply to every command that has the option; a `[command]` table overrides them."""
-        try:
-            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise click.UsageError(f"{path}: {error}") from error
-        known = {name: _options(found) for name in self.list_commands(ctx) if (found := self.get_command(ctx, name))}
-        defaults: dict[str, dict[str, Any]] = {name: {} for name in known}
-
-        def assign(key: str, value: Any, names: list[str]) -> None:
-            setting = key.lower().replace("-", "_")
-            takers = {name: known[name][setting] for name in names if setting in known[name]}
-            if not takers:
-                hint = did_you_mean(setting, {each for name in names for each in known[name]})
-                raise click.UsageError(f"{path}: unknown setting {key!r}{hint}")
-            for name, option in takers.items():
-                listed = [value] if option.multiple and not isinstance(value, list) else value
-                defaults[name][str(option.name)] = listed
-
-        for key, value in sorted(table.items(), key=lambda item: isinstance(item[1], dict)):
-            if not isinstance(value, dict):
-                assign(key, value, list(known))
-            elif key in known:
-                for inner, inner_value in value.items():
-                    assign(inner, inner_value, [key])
-            else:
-                raise click.UsageError(f"{path}: [{key}] is not a command{did_you_mean(key, known)}")
-        return defaults
+        except click.NoSuchOption as error:
+            if error.option_name != "--config":
+                raise
+            ctx.fail(f"--config goes before the command: rules-engine --config FILE {ctx.invoked_subcommand} ...")
+        except KeyboardInterrupt:
+            write("\nInterrupted.", err=True)
+            ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=Commands, name="rules-engine", context_settings={"help_option_names": ["-h", "--help"]})
@@ -106,5 +71,5 @@ def main(ctx: click.Context, config: Path | None) -> None:
       rules-engine why scene-42
     """
     if config or DEFAULT_CONFIG.exists():
-        assert isinstance(ctx.command, Commands)
-        ctx.default_map = ctx.command.defaults_from(ctx, config or DEFAULT_CONFIG)
+        known = {name: found for name in main.list_commands(ctx) if (found := main.get_command(ctx, name))}
+        ctx.default_map = read_settings(config or DEFAULT_CONFIG, known)

@@ -47,6 +47,8 @@ class Reading:
                 raise click.UsageError(f"no file {place!r}" if "@" not in place else "no such file, nor is it a URL")
             if os.path.isdir(place):
                 raise click.UsageError(f"{place!r} is a folder; name its files, as in {os.path.join(place, '*.jsonl')}")
+            if os.path.isfile(place) and _is_sqlite(place):
+                raise click.UsageError(f"{place!r} is a SQLite file; give a ledger as sqlite:///{place}")
         if not places and sys.stdin.isatty():
             raise click.UsageError("give a HISTORY: a file, - for stdin, a search URL or a ledger URL")
         check_range(options["since"], options["until"])
@@ -96,6 +98,14 @@ class Reading:
             say(f"warning: {warning}", err=True)
         if self.problems or failed:
             raise SystemExit(1)
+
+
+def _is_sqlite(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError:
+        return False  # The reader says why.
 
 
 def check_range(since: float | None, until: float | None) -> None:

@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
 import getpass
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,20 @@ def _parsed_by(parse: Callable[[str], Any], type_name: str) -> click.ParamType[A
 def _parse_moment(text: str) -> float:
     import time
 
-    return parse_time(text) if "-" in text or text.isdigit() else time.time() - parse_duration(text)
+    with suppress(ValueError):
+        return parse_time(text)
+    if re.search("[A-Za-z]", text):  # A bare 7 could be meant as days, and would be read as seconds.
+        with suppress(ValueError):
+            return time.time() - parse_duration(text)
+    raise ValueError(f"{text!r} is not a time; write it like 2027-01-04, 2027-01-04T03:00:00Z, or 7d for a time ago")
+
+
+def _ledger_url(ctx: click.Context, param: click.Parameter, text: str) -> str:
+    if not re.match(r"(?i)sqlite(\+\w+)?:///.|postgres(ql)?(\+\w+)?://", text):
+        # Anything but a plain path could hold a password.
+        meant = f"; did you mean sqlite:///{text}?" if re.fullmatch(r"[\w./~-]+", text) else ""
+        raise click.BadParameter(f"write sqlite:///FILE (four slashes for an absolute path) or postgresql://...{meant}")
+    return text
 
 
 DURATION = _parsed_by(parse_duration, "duration")
@@ -44,6 +59,7 @@ ledger_option = click.option(
     metavar="URL",
     default="sqlite:///rules-engine.db",
     show_default=True,
+    callback=_ledger_url,
     help="sqlite:///FILE or postgresql://...",
 )
 format_option = click.option(

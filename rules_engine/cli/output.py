@@ -1,10 +1,14 @@
 """Printing results. Users' text stays text: no terminal escapes, no markup."""
 
+import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
+
+from rules_engine.errors import RulesEngineError
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -14,15 +18,31 @@ def printable(text: str, *, lines: bool = False) -> str:
     return _CONTROL.sub(lambda found: found[0] if lines and found[0] == "\n" else ascii(found[0])[1:-1], text)
 
 
+def write(content: str | bytes, *, nl: bool = True, err: bool = False) -> bool:
+    """Print `content` as it is. False if the reader, such as `head`, has just left.
+
+    The command goes on unheard, so that its work is finished and its exit status is true.
+    """
+    try:
+        click.echo(content, nl=nl, err=err)
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise RulesEngineError(f"cannot write the output: {error.strerror}") from None
+        return False
+    return True
+
+
 def say(text: str = "", *, err: bool = False) -> None:
     """Print one line."""
-    click.echo(printable(text), err=err)
+    write(printable(text), err=err)
 
 
 def print_json(value: Any) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    write(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -46,4 +66,4 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         console.width = 10_000
     with console.capture() as captured:
         console.print(table)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    write("\n".join(line.rstrip() for line in captured.get().splitlines()))

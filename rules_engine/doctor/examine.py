@@ -49,7 +49,8 @@ def examine(setup: Setup) -> Iterator[Finding]:
         with probing(setup.broker) as probe:
             yield from _through_the_broker(setup, probe, queues | named, named)
     except BrokerUnavailable as error:
-        yield Finding("problem", "broker", str(error))
+        remedy = "Check --broker's host, port, user and virtual host, and that the broker is running."
+        yield Finding("problem", "broker", str(error), remedy)
 
 
 def _through_the_broker(setup: Setup, probe: Probe, queues: set[str], named: set[str]) -> Iterator[Finding]:

@@ -141,7 +141,7 @@ class Transport:
             try:
                 answer = address.exchange(path, body, headers, timeout)
             except (OSError, UnicodeError, http.client.HTTPException) as error:
-                problems.append(f"{address.url}: {error!r}")
+                problems.append(f"{address.url}: {getattr(error, 'strerror', None) or repr(error)}")
                 timed_out = timed_out or isinstance(error, TimeoutError)
                 continue
             if answer.status in expected or answer.status in _BAD_BODY:
@@ -149,8 +149,8 @@ class Transport:
                 if answer.status in _BAD_BODY:
                     raise Rejected(f"the engine rejected {path}: {answer.reason}")
                 return answer
-            hint = f" ({token_source})" if answer.status in (401, 403) else ""
-            problems.append(f"{address.url}: {answer.reason}{hint}")
+            reason = f"it wants another token ({token_source})" if answer.status in (401, 403) else answer.reason
+            problems.append(f"{address.url}: {reason}")
             retry_after = max(retry_after, answer.retry_after)
         self.timed_out_at = time.monotonic() if timed_out else None
         if not self._away:

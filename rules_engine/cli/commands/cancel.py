@@ -12,7 +12,7 @@ from rules_engine.cli.options import author_option, format_option, ledger_option
 @ledger_option
 @format_option
 def command(job_id: str, unseen: bool, reason: str, author: str, ledger_url: str, output: str) -> None:
-    """Stop a job: drop its retry, and refuse its starts, heartbeats and claims.
+    """Stop a job. Its retry is dropped, and its starts, heartbeats and claims are refused.
 
     \b
     Example:

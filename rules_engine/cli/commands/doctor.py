@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @format_option
 def command(output: str, strict: bool, **options: Any) -> None:
-    """Check a set-up from the workers to the ledger, and name what will bite.
+    """Check a whole set-up, and name what will bite.
 
     It takes the daemon's own options, and sends no job and no event. Exits 1 if it finds a problem.
 
@@ -45,8 +45,11 @@ def command(output: str, strict: bool, **options: Any) -> None:
       rules-engine doctor --broker redis://localhost --celery --url http://engine:8470
       rules-engine doctor --broker amqp://mozart --hysds-search http://mozart:9200 --hysds-redis redis://mozart
     """
+    import logging
+
     from rules_engine.doctor.examine import Setup, examine
 
+    logging.getLogger("rules_engine.worker").setLevel(logging.ERROR)  # A finding says the same.
     if not options["hysds_search"] and options["hysds_redis"]:
         raise click.UsageError("--hysds-redis needs --hysds-search")
     named = click.get_current_context().get_parameter_source("ledger_url") != ParameterSource.DEFAULT

@@ -11,6 +11,7 @@ import click
 from rules_engine.cli.broker_options import priority_steps_option
 from rules_engine.cli.history_options import Reading, history_options
 from rules_engine.cli.options import max_priority_option, rules_option
+from rules_engine.cli.output import print_json, write
 from rules_engine.errors import RulesEngineError
 
 _GENERIC = "generic"
@@ -100,10 +101,9 @@ def command(
             history=reading.history.name(),
             warnings=[*review.warnings(), *reading.warnings()],
         )
-        click.echo(page)
+        write(page)
     elif output != "jsonl":
         from rules_engine.cli.history_output import print_review, review_json
-        from rules_engine.cli.output import print_json
 
         if output == "json":
             print_json(review_json(review))
@@ -117,4 +117,5 @@ def _print_lines(lines: Iterable[Any], *, live: bool) -> None:
 
     encode, lines = msgspec.json.Encoder().encode_lines, iter(lines)
     while batch := list(islice(lines, 1 if live else 500)):
-        click.echo(encode(batch), nl=False)
+        if not write(encode(batch), nl=False):
+            return

@@ -49,7 +49,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--flush", is_flag=True, help="Run nothing: deliver the waiting reports, and exit 1 if any are left.")
 @click.pass_context
 def command(ctx: click.Context, /, words: tuple[str, ...], **options: Any) -> None:
-    """Run a command as a job: with a lease, a report, and guarded publishing.
+    """Run a command as a guarded job. It gets a lease, a report, and a claim before it publishes.
 
     Exits with the command's status, or 124 at the time limit. A job that the engine refuses exits with 0 if it is
     already completed, and otherwise with 75.

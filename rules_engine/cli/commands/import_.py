@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rules_engine.cli.output import say
+from rules_engine.cli.output import say, write
 from rules_engine.errors import RulesEngineError
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def command(
         hint = "; use --force to replace it" if isinstance(error, FileExistsError) else ""
         raise RulesEngineError(f"{out}: {error.strerror}{hint}") from None
     if not out:
-        click.echo(content, nl=False)
+        write(content, nl=False)
     for warning in warnings:
         say(f"warning: {warning}", err=True)
     total = sum(len(listed) for listed in export.values() if isinstance(listed, list))
@@ -76,6 +76,8 @@ def _read_export(file: Path) -> tuple[dict[str, Any], Place]:
     from rules_engine.rules.hysds_import import is_export
     from rules_engine.rules.loading import RuleError, read_rule_file
 
+    if file.is_dir():
+        raise click.UsageError(f"{str(file)!r} is a folder; name the file that `sds rules export` wrote")
     if not file.is_file():
         name = str(file).rpartition("@")[2]  # it may be a URL with a password and no scheme
         raise click.UsageError(f"no file {name!r}; a URL starts with https:// or http://")

@@ -3,7 +3,7 @@ import sys
 import click
 
 from rules_engine.cli.options import format_option, ledger_option
-from rules_engine.cli.output import print_json, print_table, printable
+from rules_engine.cli.output import print_json, print_table, printable, say, write
 from rules_engine.errors import RulesEngineError
 from rules_engine.times import format_time
 
@@ -14,7 +14,7 @@ from rules_engine.times import format_time
 @ledger_option
 @format_option
 def command(reject_id: int | None, limit: int, ledger_url: str, output: str) -> None:
-    """List the messages that could not be read, or print one as it arrived.
+    """List unreadable messages, or print one as it arrived.
 
     \b
     Examples:
@@ -30,11 +30,11 @@ def command(reject_id: int | None, limit: int, ledger_url: str, output: str) -> 
     if reject_id:
         if message is None:
             raise RulesEngineError(f"no rejected message has the id {reject_id}")
-        click.echo(
-            printable(message.decode(errors="replace"), lines=True) if sys.stdout.isatty() else message, nl=False
-        )
+        write(printable(message.decode(errors="replace"), lines=True) if sys.stdout.isatty() else message, nl=False)
     elif output == "json":
         print_json(kept)
+    elif not kept:
+        say("No rejected message is kept.")
     else:
         rows = [(each.id, format_time(each.at), each.job_id, each.bytes, each.reason) for each in kept]
         print_table(["id", "time", "job", "bytes", "reason"], rows)

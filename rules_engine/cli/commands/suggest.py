@@ -8,7 +8,7 @@ import click
 
 from rules_engine.cli.history_options import Reading, history_options
 from rules_engine.cli.options import ledger_option, rules_option
-from rules_engine.cli.output import say
+from rules_engine.cli.output import say, write
 from rules_engine.errors import RulesEngineError
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def command(
         with reading.progress("Trying the draft"):
             catch = drafting.what_it_catches(draft, place, cause, Replay(present, Priorities()), history)
 
-    click.echo(_rule_file({"rules": [draft]}), nl=False)
+    write(_rule_file({"rules": [draft]}), nl=False)
     _print_catch(cause, catch)
     where = f"before {present.rules[place].name!r}" if place < len(present.rules) else "last"
     say(f"Checked: the rule is valid and its examples pass. It belongs {where}.", err=True)
