@@ -32,6 +32,7 @@ class Event(Struct, kw_only=True, gc=False):
     duration: float | None = None
     run: str | None = None
     checkpoint: bytes | None = None  # JSON
+    claim_token: int | None = None  # with job-completed: it published under this token
 
     adapter: str = "plain"
     message: bytes = b""  # as it arrived; the ledger keeps it, and retries are built from it

@@ -239,7 +239,9 @@ def _why_not_believed(job: Job, event: Event, attempt: int) -> str | None:
     if event.execution:
         if job.claim and job.claim.execution != event.execution:
             return "another execution holds the claim"
-        if event.execution in refused and not job.claim:
+        # A released holder's last heartbeat can be refused after it has published, while this report is on its way.
+        has_published = event.execution in job.released and event.claim_token is not None
+        if event.execution in refused and not job.claim and not has_published:
             return "it had been told to stop"
         if job.released and not job.claim and event.execution not in job.released and attempt < job.attempt:
             return "it never held the claim"

@@ -26,6 +26,7 @@ class PlainEvent(Struct, gc=False):
     job_id: str | int
     attempt: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = None
     execution: str | None = None
+    claim_token: int | None = None
     queue: str | None = None
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
     type: str | None = None
@@ -82,6 +83,7 @@ def read(document: dict[str, Any], message: bytes) -> Event:
         job_id=job_id,
         attempt=given.attempt,
         execution=checked_name("execution", given.execution),
+        claim_token=given.claim_token,
         queue=checked_name("queue", given.queue),
         priority=given.priority or 0,
         type=checked_name("type", given.type),

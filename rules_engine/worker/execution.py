@@ -157,7 +157,8 @@ class Execution:
         if self._wants_claim and self.token is None:
             self.fail("the job ended without the claim that it asked for", **members)
         else:
-            self._report(members_of({"event": "job-completed", **members}), with_payload=self._start_status != 200)
+            said = members_of({"event": "job-completed", "claim_token": self.token, **members})
+            self._report(said, with_payload=self._start_status != 200)
 
     def fail(self, error: BaseException | str | None = None, **members: Any) -> None:
         """Report a failure, unless this execution was refused. `members`, such as `retry_after`, are added to it."""

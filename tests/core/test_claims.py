@@ -182,6 +182,15 @@ def test_after_a_release_neither_the_refused_holder_nor_a_stranger_completes_the
     assert [retry["attempt"] for retry in rig.send()] == [2]
 
 
+def test_a_released_holder_that_published_before_its_heartbeat_was_refused_completes_the_job(rig):
+    rig.call("start", "a")
+    token = rig.call("claim", "a", idempotent=True).token
+    rig.wait(LEASE)
+    assert not rig.call("heartbeat", "a").granted
+    rig.report({"event": "job-completed", "job_id": "job", "attempt": 1, "execution": "a", "claim_token": token})
+    assert (rig.story().state, rig.send()) == ("completed", [])
+
+
 def test_a_claim_repeated_under_another_attempt_still_expires(rig):
     assert rig.call("claim", "a", 1).token == rig.call("claim", "a", 2).token
     rig.wait(LEASE)
