@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from rules_engine.errors import RulesEngineError
 from rules_engine.events import FAILED, Event
-from rules_engine.redaction import without_secrets as without_secrets
+from rules_engine.redaction import without_secrets
 
 VARIES = "<*>"
 GAP = "..."  # stands for lines that are left out

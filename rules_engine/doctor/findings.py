@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-_MOST_NAMED = 5
+from rules_engine.words import some_of
 
 
 class Finding(Struct, frozen=True):
@@ -18,6 +18,4 @@ class Finding(Struct, frozen=True):
 
 
 def listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = f" and {len(ordered) - _MOST_NAMED:,} more" if len(ordered) > _MOST_NAMED else ""
-    return ", ".join(ordered[:_MOST_NAMED]) + more
+    return some_of(sorted(names))

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from rules_engine.causes import without_secrets
 from rules_engine.decisions import Order
 from rules_engine.ledger.database import Ledger, Transaction, storable
 from rules_engine.ledger.holds import Hold, holds_since
@@ -12,6 +11,7 @@ from rules_engine.ledger.outbox import lane_of, read_order
 from rules_engine.ledger.records import Detail, read_detail, story_range
 from rules_engine.ledger.rejects import kept_rejects
 from rules_engine.policy.job import Job
+from rules_engine.redaction import without_secrets
 from rules_engine.times import format_duration, format_time
 
 QUEUE_TOP = "queue-top:"

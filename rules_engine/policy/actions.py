@@ -6,6 +6,7 @@ from rules_engine.policy.job import CALLED_OFF, FAILED_FOR_GOOD, MOST_RETRIES, J
 from rules_engine.policy.orders import issue_retry, tell_caller
 from rules_engine.policy.reports import complete, release_claim
 from rules_engine.policy.step import Step
+from rules_engine.words import because
 
 REDRIVE = "(redrive)"
 RESOLVE = "(resolve)"
@@ -23,18 +24,16 @@ def resolve(step: Step, *, completed: bool, author: str, reason: str) -> None:
         found = "is not in the ledger" if job.state == "new" else f"is {job.state}"
         raise NotAllowed(f"job {job.job_id!r} {found}; only an uncertain job can be resolved")
     if completed:
-        record = step.record("resolved", _because("it did publish", reason), author=author)
+        record = step.record("resolved", because("it did publish", reason), author=author)
         complete(step, job.claim.attempt if job.claim else job.attempt)
         tell_caller(step, record)
     elif not job.queue:
         # Nothing can be resent, but whoever starts the next attempt must be able to claim.
         release_claim(job)
         job.state = "given_up"
-        step.record(
-            "resolved", _because("claim released; it has no queue, so rerun it yourself", reason), author=author
-        )
+        step.record("resolved", because("claim released; it has no queue, so rerun it yourself", reason), author=author)
     else:
-        _rerun(step, "resolved", RESOLVE, author, _because("claim released, to run again", reason))
+        _rerun(step, "resolved", RESOLVE, author, because("claim released, to run again", reason))
 
 
 def call_off(step: Step, state: State, *, author: str | None, reason: str) -> None:
@@ -91,7 +90,3 @@ def _rerun(step: Step, kind: str, rule: str, author: str, reason: str) -> None:
     issue_retry(step, step.record(kind, reason, author=author), rule, job.priority, 0)
     if rule == REDRIVE:
         job.redriven = job.attempt
-
-
-def _because(what: str, reason: str) -> str:
-    return f"{what} ({reason})" if reason else what

@@ -4,6 +4,7 @@ import click
 
 from rules_engine.cli.options import rules_option
 from rules_engine.cli.output import say
+from rules_engine.words import counted
 
 _MOST_LISTED = 500
 
@@ -36,12 +37,12 @@ def _examine(path: Path | None) -> tuple[list[object], list[str], list[str]]:
     try:
         if path and path.is_file() and is_windows_document((read := read_rule_file(path))[0]):
             windows = build_windows(*read)
-            return [], [], [_count(len(windows), "window"), _count(sum(len(each.jobs) for each in windows), "job")]
+            return [], [], [counted(len(windows), "window"), counted(sum(len(each.jobs) for each in windows), "job")]
         rules, problems = load_what_is_valid(path)
     except RuleError as error:
         return list(error.problems), [], []
     examples = run_examples(rules)
-    summary = [] if problems else [_count(len(rules.rules), "rule"), _count(examples.count, "example")]
+    summary = [] if problems else [counted(len(rules.rules), "rule"), counted(examples.count, "example")]
     return [*problems, *examples.problems], [*rules.warnings, *map(str, examples.warnings)], summary
 
 
@@ -51,11 +52,7 @@ def _check(path: Path | None, strict: bool) -> bool:
         for each in found[:_MOST_LISTED]:
             say(f"{label}: {each}")
         if found:
-            summary.append(_count(len(found), label) + (f" ({_MOST_LISTED} shown)" * (len(found) > _MOST_LISTED)))
+            summary.append(counted(len(found), label) + (f" ({_MOST_LISTED} shown)" * (len(found) > _MOST_LISTED)))
     passed = not problems and not (strict and warnings)
     say(f"{path or 'generic rules'}: {'ok' if passed else 'FAILED'} ({', '.join(summary)})")
     return passed
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

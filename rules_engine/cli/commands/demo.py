@@ -7,6 +7,7 @@ import click
 from rules_engine.cli.output import print_table, say
 from rules_engine.errors import RulesEngineError
 from rules_engine.times import format_duration
+from rules_engine.words import counted
 
 if TYPE_CHECKING:
     from rules_engine.ledger.story import Line
@@ -35,15 +36,12 @@ def command(verbose: bool) -> None:
         print_table(
             ["attempt", "what", "detail"], [(x.attempt, x.kind, x.text if verbose else _brief(x)) for x in lines]
         )
-        say(f"=> {story.state} after {_count(story.attempt, 'attempt')}, with {_count(products, 'product')} published")
+        attempts = counted(story.attempt, "attempt")
+        say(f"=> {story.state} after {attempts}, with {counted(products, 'product')} published")
     if wrong := [result.story.job_id for result in results if not result.is_right]:
         raise RulesEngineError(f"these jobs did not end as they should: {', '.join(wrong)}")
     say()
     say("Next: `rules-engine dry-run FAILURES.jsonl` on your own history, or `rules-engine run --broker URL`.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _brief(line: "Line") -> str:

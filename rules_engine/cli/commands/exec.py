@@ -11,6 +11,7 @@ from click.core import ParameterSource
 from rules_engine.cli.options import DURATION
 from rules_engine.cli.output import say
 from rules_engine.errors import BadEvent, RulesEngineError
+from rules_engine.words import counted
 
 if TYPE_CHECKING:
     from rules_engine.worker import Client, Execution
@@ -135,4 +136,4 @@ def _execution(client: "Client", words: tuple[str, ...], options: dict[str, Any]
 
 def _mention(client: "Client", reports: int) -> None:
     if reports:
-        say(f"rules-engine: {reports} undelivered report{'s' * (reports != 1)} in {client.spool.folder}", err=True)
+        say(f"rules-engine: {counted(reports, 'undelivered report')} in {client.spool.folder}", err=True)

@@ -29,19 +29,17 @@ def command(action: str | None, names: tuple[str, ...], reason: str, author: str
     from rules_engine.cli.output import print_json, say
     from rules_engine.cli.windows_output import print_overview
     from rules_engine.ledger import open_ledger
-    from rules_engine.windows import actions
+    from rules_engine.windows.actions import free_run
     from rules_engine.windows.overview import overview
 
     if action and len(names) != len(_ARGUMENTS[action]):
         raise click.UsageError(f"write it as: rules-engine windows {action} {' '.join(_ARGUMENTS[action])}")
     with open_ledger(ledger_url) as ledger:
-        if action:
-            ledger.write(lambda tx: getattr(actions, action)(tx, *names, author=author, reason=reason))
+        done = action and free_run(ledger, action, names, author=author, reason=reason)
         found = overview(ledger)
     if output == "json":
         print_json(found)
-    elif action:
-        done = {"release": "released", "abandon": "abandoned", "skip": f"{names[-1]} skipped"}[action]
-        say(f"{names[0]}, run {names[1]}: {done}")
+    elif done:
+        say(done)
     else:
         print_overview(found)
