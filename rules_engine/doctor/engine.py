@@ -9,6 +9,7 @@ from rules_engine.ledger import open_ledger
 from rules_engine.ledger.status import status
 from rules_engine.rules.loading import load_rules
 from rules_engine.rules.ruleset import RuleSet
+from rules_engine.words import counted
 from rules_engine.worker import Client
 
 
@@ -38,7 +39,7 @@ def check_ledger(url: str, events_queue: str, rules: RuleSet | None, *, named: b
         what = "the engine is in maintenance" if hold.scope == "maintenance" else f"{hold.subject} is paused"
         findings.append(Finding("warning", "daemon", f"{what}, by {hold.author}"))
     if found.rejects:
-        text = f"{found.rejected:,} messages were not usable; the latest: {found.rejects[0].reason}"
+        text = f"{counted(found.rejected, 'message')} could not be used; the latest: {found.rejects[0].reason}"
         findings.append(Finding("warning", "events", text, "See `rules-engine status`."))
     if found.engines and all(pulse.events_queue != events_queue for pulse in found.engines):
         text = f"the daemon on this ledger listens on {found.engines[0].events_queue!r}, not on {events_queue!r}"

@@ -45,14 +45,16 @@ class Broker:
         self._urls = [with_plain_credentials(url.strip(), "--broker") for url in _NEXT_URL.split(self.url)]
         self._failures = 0
         scheme, separator, _ = self.url.strip().partition("://")
-        if not separator or scheme not in _KINDS:
-            what = f"a {scheme[:30]}:// broker" if separator else "a broker without a scheme"
+        if not separator:
+            raise RulesEngineError("write the broker as a URL, such as amqp://localhost or redis://localhost")
+        if scheme not in _KINDS:
+            what = f"a {scheme[:30]}:// broker"
             raise RulesEngineError(
                 f"{what} is not supported, because a crash could lose events on it; use amqp(s):// or redis(s)://"
             )
         self.kind = _KINDS[scheme]
         try:
-            self.name: str = self.connection().as_uri().partition("?")[0]  # without the password
+            self.name: str = self.connection().as_uri().partition("?")[0].replace("//:**@", "//")  # no password
         except (ValueError, TypeError, KeyError):
             raise RulesEngineError("--broker is not a valid URL") from None
 

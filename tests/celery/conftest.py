@@ -24,15 +24,15 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(fixture, marked, indirect=True)
 
 
-@pytest.fixture(scope="package")
-def clusters(request, tmp_path_factory):
+@pytest.fixture(scope="session")
+def clusters(rabbitmq_url, tmp_path_factory):
     started = {}
     with ExitStack() as cleanup:
 
         def on(broker):
             if broker not in started:
                 redis_url = cleanup.enter_context(services.empty_redis())
-                broker_url = redis_url if broker == "redis" else request.getfixturevalue("rabbitmq_url")
+                broker_url = redis_url if broker == "redis" else rabbitmq_url
                 started[broker] = cleanup.enter_context(Cluster(tmp_path_factory.mktemp(broker), broker_url, redis_url))
             return started[broker]
 

@@ -11,6 +11,8 @@ from tests.celery.cluster import SLOTS, Site, chiefly_on, new_key, outcome
 from tests.support.daemon import JobQueue
 from tests.support.proxy import Proxy
 
+pytestmark = pytest.mark.xdist_group("celery")  # so that its workers start once
+
 
 @pytest.fixture
 def shared(cluster):

@@ -5,6 +5,8 @@ import pytest
 from rules_engine.celery import TaskEnded
 from tests.celery.cluster import LEASE, Site, new_key, outcome
 
+pytestmark = pytest.mark.xdist_group("celery")  # so that its workers start once
+
 
 @pytest.fixture(
     params=[

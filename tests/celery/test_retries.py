@@ -14,6 +14,8 @@ from celery.exceptions import ChordError, SoftTimeLimitExceeded
 from tests.celery.cluster import CAP, Site, chiefly_on, new_key, outcome
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.xdist_group("celery")  # so that its workers start once
+
 ACKS = ("early", "late")
 ALWAYS = 99
 LIMIT = 1.5

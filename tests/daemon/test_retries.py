@@ -114,7 +114,9 @@ def test_the_breaker_holds_a_short_outage_on_rabbitmq(daemon, rabbitmq_url, uniq
     assert [alert["kind"] for alert in engine.status()["alerts"]] == ["breaker-open"]
 
 
-@pytest.mark.parametrize("url", ["filesystem://", "sqla+sqlite:///queue.db", "memory://", "user:hunter2@localhost"])
+@pytest.mark.parametrize(
+    "url", ["filesystem://", "sqla+sqlite:///queue.db", "memory://", "mongodb://user:hunter2@localhost"]
+)
 def test_a_transport_that_loses_events_is_refused(daemon, url):
     done = daemon(url, start=False).cli("run", "--broker", url)
     assert (done.returncode, "crash" in done.stderr, "hunter2" in done.stderr) == (2, True, False)

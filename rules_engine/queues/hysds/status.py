@@ -64,10 +64,11 @@ class Status(Struct, gc=False):
     payload_id: str
     status: str
     job: Job = field(default_factory=Job)
-    # Only our guard's calls and lease expiries have these three.
+    # Only our guard's calls and lease expiries have these four.
     event: str | None = None
     stated_attempt: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = field(default=None, name="attempt")
     execution: str | None = None
+    claim_token: int | None = None
     uuid: str | None = None
     type: str | None = None
     celery_hostname: str | None = None
@@ -153,6 +154,7 @@ def read(document: dict[str, Any], message: bytes) -> Event | None:
         job_id=job_id,
         attempt=given.stated_attempt or given.attempt,
         execution=checked_name("execution", given.execution or (note.execution if note else None)),
+        claim_token=given.claim_token,
         queue=checked_name("job.job_info.job_queue", info.job_queue),
         priority=job.priority or 0,
         type=checked_name("type", job.type or given.type),
