@@ -45,7 +45,8 @@ def _hysds_export(path):
 def dry_run(seed, folder):
     documents = inputs.failed_documents(seed)
     with opensearch() as url:
-        percolator, searching = percolator_rate(url, documents), multi_search_rate(url, documents[:100])
+        percolator = max(percolator_rate(url, documents) for _ in range(4))  # Java takes that long to reach its pace.
+        searching = multi_search_rate(url, documents[:100])
     history = _history(seed, folder)
     yield ratio("Dry run, generic rules", _rate(history), percolator, "percolator", 20, 40)
     imported = _rate(history, "--rules", _hysds_export(folder / "export.json"))

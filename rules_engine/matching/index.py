@@ -1,4 +1,4 @@
-"""Every phrase and exact value that the rules look for, so that each field of an event is read only once."""
+"""Every phrase, regex and exact value that the rules look for, so that each field of an event is read only once."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
@@ -8,6 +8,7 @@ from rules_engine.events import Event
 from rules_engine.matching.condition import Condition
 from rules_engine.matching.fields import field_reader, is_plain
 from rules_engine.matching.phrases import Phrases, fold
+from rules_engine.matching.regexes import Regexes
 
 
 def _choices(condition: Condition) -> tuple[Any, ...]:
@@ -21,7 +22,9 @@ class FieldIndex:
         self.read = field_reader(field)
         self.phrases: dict[bytes, int] = {}
         self.values: dict[Any, int] = {}
+        self.patterns: dict[str, int] = {}
         self.scan: Callable[[bytes, set[int]], None] | None = None
+        self.search: Callable[[str, set[int]], None] | None = None
 
     def look_up(self, values: Sequence[Any], found: set[int]) -> None:
         for value in values:
@@ -29,6 +32,8 @@ class FieldIndex:
                 found.add(self.values[value])
             if self.scan and type(value) is str:
                 self.scan(fold(value), found)
+            if self.search and type(value) is str:
+                self.search(value, found)
 
 
 class LiteralIndex:
@@ -43,7 +48,8 @@ class LiteralIndex:
     def add(self, condition: Condition) -> frozenset[int] | None:
         """The numbers of the literals of which a field test needs one, or None if it has no such literals."""
         choices = _choices(condition)
-        if condition.field is None or not (condition.contains or (choices and all(map(is_plain, choices)))):
+        has_plain_choices = bool(choices) and all(map(is_plain, choices))
+        if condition.field is None or not (condition.contains or has_plain_choices or condition.matches):
             return None
         if any(mark in condition.field for mark in ("..", "?", "*", ":", ",", "`")):
             return None  # more than a look-up, and able to fail, so it is read only for rules that get that far
@@ -52,11 +58,14 @@ class LiteralIndex:
         field = self.fields[condition.field]
         if condition.contains:
             return frozenset(field.phrases.setdefault(fold(each), next(self._numbers)) for each in condition.contains)
+        if condition.matches and not has_plain_choices:
+            return frozenset([field.patterns.setdefault(condition.matches, next(self._numbers))])
         return frozenset(field.values.setdefault(choice, next(self._numbers)) for choice in choices)
 
     def seal(self) -> None:
         for name, field in self.fields.items():
             field.scan = Phrases(field.phrases).scan if field.phrases else None
+            field.search = Regexes(field.patterns).scan if field.patterns else None
             if name.startswith("$"):
                 self._paths.append(field)
             else:
@@ -71,6 +80,8 @@ class LiteralIndex:
                 found.add(field.values[value])
             if field.scan and type(value) is str:
                 field.scan(fold(value), found)
+            if field.search and type(value) is str:
+                field.search(value, found)
         for field in self._paths:
             field.look_up(field.read(event), found)
         return found
@@ -81,4 +92,6 @@ class LiteralIndex:
         for condition in conditions:
             for field in filter(None, (self.fields.get(condition.field or ""), self.fields.get("text"))):
                 field.look_up((*_choices(condition), *(condition.contains or ())), found)
+                if condition.matches in field.patterns:
+                    found.add(field.patterns[condition.matches])
         return found
