@@ -32,7 +32,7 @@ def _row(figure):
     def target(value):
         return "" if value is None else f"{value:g} {'met' if figure.reaches(value) else '**missed**'}"
 
-    cells = [figure.name, f"{figure.value:.3g} {figure.unit}", target(figure.must), target(figure.aim), figure.detail]
+    cells = [figure.name, figure.shown, target(figure.must), target(figure.aim), figure.detail]
     return f"| {' | '.join(cells)} |"
 
 

@@ -25,7 +25,7 @@ def chart(figures):
         parts.append(
             f'<rect x="{zero + min(width, 0):.0f}" y="{y - 3}" width="{abs(width):.0f}" height="14" fill="{colour}"/>'
         )
-        parts.append(f'<text x="{zero + max(width, 0) + 6:.0f}" y="{y + 8}">{figure.value:.3g} {figure.unit}</text>')
+        parts.append(f'<text x="{zero + max(width, 0) + 6:.0f}" y="{y + 8}">{figure.shown}</text>')
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" font-family="sans-serif" font-size="12">'
     )

@@ -19,6 +19,11 @@ class Figure(NamedTuple):
     aim: float | None = None
     lower_is_better: bool = False
 
+    @property
+    def shown(self):
+        number = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.{2 if self.value < 10 else 1}f}"
+        return f"{number}x" if self.unit == "x" else f"{number} {self.unit}"
+
     def reaches(self, target):
         return target is None or (self.value <= target if self.lower_is_better else self.value >= target)
 

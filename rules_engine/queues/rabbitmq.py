@@ -25,6 +25,7 @@ from rules_engine.queues.sending import Undelivered
 _MOMENT = 0.0002  # py-amqp spins on half a frame if its timeout is 0
 # The broker takes back a frozen replica's events after two or three of these. A false alarm only costs a redelivery.
 _INBOX_HEARTBEAT = 1
+_LONGEST_GATHERING = _INBOX_HEARTBEAT / 2
 _LONGEST_BATCH = 6 * TIMEOUT
 _ERRORS = (OSError, amqp.AMQPError, KombuError)
 
@@ -49,7 +50,7 @@ class _Link:
             self.close()
             raise self.broker.unavailable(error) from error
 
-    def drain(self, timeout: float) -> bool:
+    def drain(self, timeout: float | None) -> bool:
         """Handle one thing that the broker sent. False if nothing came."""
         try:
             self.connection.drain_events(timeout)
@@ -103,10 +104,13 @@ class RabbitInbox:
             self._beat()
             frames = link.connection.bytes_recv
             more = bool(arrived) or link.drain(wait)
-            while more and len(arrived) < MOST_IN_A_BATCH and size < MOST_BYTES_IN_A_BATCH:
-                size += len(arrived[-1].body) if arrived else 0
-                self._beat()
-                more = link.drain(_MOMENT)
+            self._beat()
+            # The timeout is set once, since py-amqp would set it twice for each frame.
+            with link.connection.transport.having_timeout(_MOMENT):
+                until = time.monotonic() + _LONGEST_GATHERING
+                while more and len(arrived) < MOST_IN_A_BATCH and size < MOST_BYTES_IN_A_BATCH:
+                    size += len(arrived[-1].body) if arrived else 0
+                    more = link.drain(None) and time.monotonic() < until
             self._received_at = time.monotonic()
             if link.connection.bytes_recv != frames:
                 self._heard_at = self._received_at

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -98,6 +99,9 @@ def command(
         from rules_engine.daemon.windows import attach as attach_windows
 
         attach_windows(daemon, windows)
+    # A batch makes tens of thousands of short-lived objects, and by default every 700 start a collection.
+    gc.freeze()
+    gc.set_threshold(100_000)
     # Blocked before any thread starts, so that only this one takes them. Rules reload by themselves, without SIGHUP.
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOP_SIGNALS, signal.SIGHUP})
     with daemon:
