@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import adapters, big_ledger, dry_runs, latency, throughput
+from benchmarks import adapters, big_ledger, dry_runs, latency, sizing, throughput
 from benchmarks.chart import chart
 from rules_engine.daemon.logs import configure_logs
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
         dry_runs.commands,
         throughput.sizes,
         adapters.adapters,
+        sizing.sizing,
     )
 }
 

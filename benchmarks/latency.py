@@ -55,10 +55,10 @@ def latency(seed, folder):
         yield p99("Failure to retry, Redis", retry_latencies(redis, seed, folder / "redis"), 50, 15)
 
 
-def _call_times(daemon):
+def call_times(daemon, count=COUNT):
     times = {"start": [], "heartbeat": [], "claim": [], "events": []}
     with closing(http.client.HTTPConnection("127.0.0.1", daemon.port)) as connection:
-        for number in range(COUNT):
+        for number in range(count):
             identity = {"job_id": unique_name("job"), "attempt": 1, "execution": f"execution-{number}"}
             for call, samples in times.items():
                 extra = {"start": {"queue": "q", "payload": {"n": number}}, "events": {"event": "job-completed"}}
@@ -75,8 +75,8 @@ def _call_times(daemon):
 def calls(seed, folder):
     with services.empty_redis() as redis, services.postgresql() as server, services.fresh_database(server) as ledger:
         with Daemon(folder, redis) as daemon:
-            times = _call_times(daemon)
+            times = call_times(daemon)
         yield p99("Claim over HTTP, SQLite", times.pop("claim"), 10, 3)
         yield from (p99(f"POST /v1/{call}, SQLite", samples) for call, samples in times.items())
         with Daemon(folder, redis, ledger_url=ledger) as daemon:
-            yield p99("Claim over HTTP, PostgreSQL", _call_times(daemon)["claim"], 10, 3)
+            yield p99("Claim over HTTP, PostgreSQL", call_times(daemon)["claim"], 10, 3)
