@@ -49,7 +49,9 @@ def command(output: str, strict: bool, **options: Any) -> None:
 
     from rules_engine.doctor.examine import Setup, examine
 
-    logging.getLogger("rules_engine.worker").setLevel(logging.ERROR)  # A finding says the same.
+    workers_log = logging.getLogger("rules_engine.worker")
+    workers_log.setLevel(logging.ERROR)  # A finding says the same.
+    click.get_current_context().call_on_close(lambda: workers_log.setLevel(logging.NOTSET))
     if not options["hysds_search"] and options["hysds_redis"]:
         raise click.UsageError("--hysds-redis needs --hysds-search")
     named = click.get_current_context().get_parameter_source("ledger_url") != ParameterSource.DEFAULT
