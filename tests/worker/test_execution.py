@@ -213,10 +213,13 @@ def test_without_an_engine_the_job_runs_and_publishing_waits(engine, client, ans
         with pytest.raises(EngineUnavailable):
             job.claim(timeout=0.05)
         assert job.token is None
+        while_away = len(engine.calls)
         del engine.answers["*"]
         assert job.claim() == 7
-    answered = [call for call in engine.calls if call.status == 200 and call.verb != "heartbeat"]
-    assert [call.verb for call in answered][-2:] == ["start", "claim"]
+    # The heartbeat's thread may repeat the start, even after the claim.
+    answered = [call.verb for call in engine.calls[while_away:] if call.status == 200]
+    assert "start" in answered[: answered.index("claim")]
+    assert answered.count("claim") == 1
     assert answered[-2].body["payload"] == JOB["payload"]
     assert [report["event"] for report in engine.reports] == ["job-completed"]
 
