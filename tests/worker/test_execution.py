@@ -220,7 +220,7 @@ def test_without_an_engine_the_job_runs_and_publishing_waits(engine, client, ans
     answered = [call.verb for call in engine.calls[while_away:] if call.status == 200]
     assert "start" in answered[: answered.index("claim")]
     assert answered.count("claim") == 1
-    assert answered[-2].body["payload"] == JOB["payload"]
+    assert engine.heard("start", 200)[-1].body["payload"] == JOB["payload"]
     assert [report["event"] for report in engine.reports] == ["job-completed"]
 
 
